@@ -1,0 +1,3 @@
+from rinr.cli import main
+
+main()

@@ -1,0 +1,25 @@
+"""The `rinr` command. It exits with 0 on success, 2 on bad input and 1 otherwise."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from rinr.cli.commands import app
+from rinr_core.errors import BadInput, RinrError
+
+QUIET_LIBRARIES = {
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_VERBOSITY": "error",
+    "TRANSFORMERS_VERBOSITY": "error",
+    "TRL_EXPERIMENTAL_SILENCE": "1",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    for name, value in QUIET_LIBRARIES.items():
+        os.environ.setdefault(name, value)
+    try:
+        app(arguments, prog_name="rinr")
+    except RinrError as error:
+        print(f"rinr: {error}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, BadInput) else 1)

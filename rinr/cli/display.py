@@ -1,0 +1,123 @@
+"""What the terminal shows: the plan, live progress, and the conclusion."""
+
+import shlex
+import time
+from typing import Self
+
+from rich.console import Console
+from rich.text import Text
+
+from harness_evolution.search import REGRESSION_GROUPS, Step
+from rinr import wording
+from rinr.inputs import Inputs
+from rinr.scores import Score
+from rinr.summary import Summary
+from rinr.versions import Stage
+from rinr.wording import percent
+from rinr_core.schema import Record
+from rl.records import Trained, Update, WarmStep
+
+
+class Display:
+    def __init__(self, inputs: Inputs) -> None:
+        self._inputs = inputs
+        # Users' text is printed as it is, never read as markup.
+        self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._status = self._console.status("Loading the model")
+        self._title = ""
+        self._started = time.monotonic()
+
+    def __enter__(self) -> Self:
+        self._status.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._status.stop()
+
+    def plan(self, with_bounds: bool) -> None:
+        inputs, intake, say = self._inputs, self._inputs.tasks.intake, self._console.print
+        say(f"Tasks    {wording.counts(intake.read)} → {intake.tasks:,} tasks")
+        for reason, count in intake.dropped.items():
+            say(f"         {count:,} left out: {reason}", style="dim")
+        say(f"Splits   {wording.counts(inputs.splits.sizes)}")
+        say(f"Model    {inputs.config.model.name} ({inputs.model.hardware})")
+        say(f"Folder   {inputs.store.folder}{' (resuming)' if inputs.store.events.exists() else ''}")
+        if with_bounds:
+            self._bounds()
+
+    def _bounds(self) -> None:
+        config, sizes, say = self._inputs.config, self._inputs.splits.sizes, self._console.print
+        evolve, train, task = config.evolve, config.train, self._inputs.splits.train[0][0]
+        largest = max(map(len, self._inputs.splits.dev))
+        per_edit = evolve.survey + 2 * (sizes["dev"] + min(sizes["dev"], REGRESSION_GROUPS * largest))
+        parts = {
+            "search": config.cycles * evolve.steps * per_edit,
+            "training": config.cycles * train.updates * train.groups * train.group_size,
+            "gate": sizes["gate"] * (1 + config.cycles * (bool(evolve.steps) + 2 * bool(train.updates))),
+            "test": sizes["test"] * (4 if config.cycles else 1),
+        }
+        rollouts = sum(parts.values())
+        caps = [f"{cap:,} {name}" for name, cap in config.budget if cap]
+        say(f"Plan     {config.cycles} × (up to {evolve.steps} edits, then {train.updates} GRPO updates)")
+        say(f"At most  {rollouts:,} rollouts ({wording.counts(parts)})")
+        say(f"         {rollouts * config.agent.most_tokens(self._inputs.tools):,} generated tokens")
+        say(f"Budget   {', '.join(caps) or 'none'}")
+        say(f"\nA train task, from {task.source}:\n{task.instruction}\nReference: {task.reference}")
+        say("\nThis was a dry run: nothing was written.")
+
+    def stage(self, title: str) -> None:
+        self._title = wording.stage_title(title)
+        self._status.update(Text(self._title))
+        minutes, seconds = divmod(int(time.monotonic() - self._started), 60)
+        self._console.print(f"\n[{minutes}:{seconds:02}] {self._title}", style="bold")
+
+    def trials(self, done: int, total: int) -> None:
+        self._status.update(Text(f"{self._title}: {done} of {total} rollouts"))
+
+    def event(self, record: Record) -> None:
+        style = None
+        match record:
+            case Score():
+                line = f"{percent(record.passed)} pass, {percent(record.finished)} finish"
+            case Step() if record.proposal and record.evidence:
+                evidence, style = record.evidence, "green" if record.accepted else None
+                line = f"{wording.edit_title(record.proposal.edit)}: {evidence.verdict} ({wording.evidence_text(evidence)})"
+            case Step():
+                line = "the reflector has nothing more to try"
+            case Update():
+                line = (
+                    f"update {record.number:>2}: reward {record.reward or 0:.2f}, {percent(record.passed)} pass, "
+                    f"{record.mixed} of {record.groups} groups give a signal"
+                )
+            case WarmStep() if record.number % 10 == 0:
+                line = f"update {record.number:>2}: loss {record.loss:.3f}"
+            case Trained() if record.alarm:
+                line, style = f"{record.alarm.kind}: {record.alarm.why}", "yellow"
+            case Stage():
+                gate, style = record.gate, "green" if record.kept else "yellow"
+                figures = f"{percent(gate.before.passed)} → {percent(gate.after.passed)}, " if gate else ""
+                line = f"gate: {figures}{wording.gate_verdict(record)}"
+            case _:
+                return
+        self._console.print(f"  {line}", style=style)
+
+    def conclusion(self, summary: Summary) -> None:
+        say, store, test = self._console.print, self._inputs.store, summary.evaluation.overall
+        after = (
+            f"{percent(test.after.passed)} of {test.after.n} tasks pass (95% interval {wording.interval(test.after)})"
+        )
+        say(f"\nTest: {percent(test.before.passed) + ' → ' if summary.cycles else ''}{after}", style="bold")
+        if summary.cycles:
+            say(f"  {test.fixed} fixed, {test.broken} broken, {wording.p_value(test.p_value)}")
+            for line in wording.what_changed(summary):
+                say(f"  {line}")
+        say(f"  Always giving the most common answer passes {percent(summary.evaluation.majority_share)}.")
+
+        agent = {"--harness": store.harness_folder(summary.final.harness)}
+        if summary.final.policy != summary.start.policy:
+            agent["--model"] = store.policies / summary.final.policy
+        more = ["rinr", "run", store.config, *(word for pair in agent.items() for word in pair)]
+        say("\nNext", style="bold")
+        say(f"  Read the report:       {store.report}")
+        say(f"  Go on from this agent: {shlex.join(map(str, more))}")
+        say("  Use your own tasks:    rinr run --tasks FILE")

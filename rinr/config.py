@@ -1,0 +1,91 @@
+"""The config of a run: YAML, overridden by KEY=VALUE settings."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import Field
+
+from harness_evolution.search import EvolveSettings
+from rinr_core.agent.loop import Limits
+from rinr_core.budgets import Budget
+from rinr_core.errors import BadInput
+from rinr_core.files import read_text
+from rinr_core.models.settings import ModelSettings
+from rinr_core.schema import Record, parse
+from rl.settings import TrainSettings
+from tasks_harbor.sources import TaskSettings
+from tasks_harbor.splits import SplitSettings
+
+
+class Config(Record):
+    seed: int = Field(0, ge=0, lt=2**31)
+    cycles: int = Field(2, ge=0)
+    tasks: TaskSettings = TaskSettings()
+    tools: tuple[str, ...] = ()
+    harness: Path | None = None
+    model: ModelSettings = ModelSettings()
+    splits: SplitSettings = SplitSettings()
+    agent: Limits = Limits()
+    evolve: EvolveSettings = EvolveSettings()
+    train: TrainSettings = TrainSettings()
+    budget: Budget = Budget()
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        """PyYAML would let a repeated key replace the first without a word."""
+        keys = [key.value for key, _ in node.value]
+        for at, (key, _) in enumerate(node.value):
+            if key.value in keys[:at]:
+                raise yaml.MarkedYAMLError(problem=f"'{key.value}' is given twice", problem_mark=key.start_mark)
+        return super().construct_mapping(node, deep)
+
+
+def load_config(path: Path | None = None, overrides: Mapping[str, Any] | None = None) -> Config:
+    """`overrides` maps dotted keys, such as "train.updates", to values."""
+    data = _parse_yaml(read_text(path), path) if path else None
+    if not isinstance(data := {} if data is None else data, dict):
+        raise BadInput(f"{path}: a config is a mapping of settings. To run on a table or on logs, pass --tasks.")
+    data = {key: value for key, value in data.items() if value is not None}  # a section with all lines commented out
+    parse(Config, data, path)
+    for key, value in (overrides or {}).items():
+        *sections, name = key.split(".")
+        section = data
+        for part in sections:
+            section = section.setdefault(part, {})
+            if not isinstance(section, dict):
+                raise BadInput(f"--set: '{part}' in '{key}' is a value, not a section.")
+        section[name] = value
+    return parse(Config, data, "--set")
+
+
+def parse_settings(settings: Iterable[str]) -> dict[str, Any]:
+    """KEY=VALUE pairs. A value stays text for its field to convert, unless it is null or a [list]."""
+    overrides = {}
+    for setting in settings:
+        key, equals, value = setting.partition("=")
+        if not equals:
+            raise BadInput(f"--set {setting}: expected KEY=VALUE.")
+        overrides[key.strip()] = (
+            _parse_yaml(value, f"--set {key}") if value == "null" or value[:1] in ("[", "{") else value
+        )
+    return overrides
+
+
+def _parse_yaml(text: str, where: object) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise BadInput(f"{where}{line}: not valid YAML: {error.problem}.") from error
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise BadInput(f"{where}: not valid YAML: {str(error).splitlines()[0]}.") from error
+
+
+def flattened(config: Config) -> dict[str, Any]:
+    settings = {}
+    for key, value in config.model_dump(mode="json").items():
+        settings |= {f"{key}.{name}": v for name, v in value.items()} if isinstance(value, dict) else {key: value}
+    return settings

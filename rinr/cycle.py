@@ -1,0 +1,116 @@
+"""The cycle: evolve the harness, train the policy, and keep each new version only if the gate finds it no worse.
+
+Every step goes through the journal, so running this again on the same folder replays up to where it stopped.
+Nothing here can reach the test split.
+"""
+
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from harness_evolution.search import Search
+from rinr.config import Config
+from rinr.scores import Score, change, score
+from rinr.versions import Stage, StageName, Version
+from rinr_core.files import seed_from
+from rinr_core.journal import Journal
+from rinr_core.models.local import LocalModel
+from rinr_core.records import Trial
+from rinr_core.store import RunStore
+from rl.grpo import OuterStage, run_grpo
+from rl.records import Trained
+from rl.sft import warm_start
+from tasks_harbor.splits import Group, tasks_in
+from tasks_harbor.trials import TrialRunner
+
+
+@dataclass
+class Cycles:
+    config: Config
+    model: LocalModel
+    search: Search
+    gate: Sequence[Group]
+    runner: TrialRunner
+    store: RunStore
+    journal: Journal
+    current: Version
+    announce: Callable[[str], None]
+    stages: list[Stage] = field(default_factory=list)
+    budget_spent: str | None = None
+
+    def run(self) -> Score:
+        """Improve `current`, and return the gate score that it started from."""
+        self.announce("Gate: the starting agent")
+        start = self.journal.once("start", Score, lambda: score(self.gate, self._gate_trials(self.current)))
+        for cycle in range(1, self.config.cycles + 1):
+            if self.config.evolve.steps and not self.budget_spent:
+                self._inner(cycle)
+            if self.config.train.updates and not self.budget_spent:
+                self._outer(cycle)
+        return start
+
+    def _inner(self, cycle: int) -> None:
+        self.announce(f"Cycle {cycle}: evolving the harness")
+        policy, harness = self.model.policy(self.current.policy), self.store.harness(self.current.harness)
+        evolved = self.search.evolve(policy, harness, cycle)
+        self.budget_spent = evolved.budget_spent
+        self._offer(cycle, "harness", Version(policy=self.current.policy, harness=evolved.harness))
+
+    def _outer(self, cycle: int) -> None:
+        settings = self.config.train
+        can_warm_start = settings.warm_start_updates > 0 and any(task.solution for task in tasks_in(self.search.train))
+        trained = self._train(cycle, "grpo", partial(run_grpo, settings=settings, stop_on_alarm=can_warm_start))
+        stalled = trained.alarm is not None and trained.alarm.stalled
+        if not (stalled and can_warm_start) or self.budget_spent:
+            self._offer(cycle, "grpo", Version(policy=trained.policy, harness=self.current.harness), trained)
+            return
+        # Stalled weights are a worse place to start from than those that the stage began with.
+        self.stages.append(
+            Stage(cycle=cycle, name="grpo", candidate=self.current, gate=None, kept=False, trained=trained)
+        )
+        warmed = self._train(cycle, "warm start", partial(warm_start, settings=settings))
+        self._offer(cycle, "warm start", Version(policy=warmed.policy, harness=self.current.harness), warmed)
+        if (left := settings.updates - trained.updates) and not self.budget_spent:
+            rest = settings.model_copy(update={"updates": left})
+            trained = self._train(cycle, "grpo after warm start", partial(run_grpo, settings=rest, stop_on_alarm=True))
+            self._offer(
+                cycle, "grpo after warm start", Version(policy=trained.policy, harness=self.current.harness), trained
+            )
+
+    def _train(self, cycle: int, name: StageName, method: Callable[[OuterStage, str], Trained]) -> Trained:
+        self.announce(f"Cycle {cycle}: {name}")
+        key = f"cycle {cycle}/{name}"
+        stage = OuterStage(
+            model=self.model,
+            harness=self.store.harness(self.current.harness),
+            tasks=tasks_in(self.search.train),
+            runner=self.runner,
+            journal=self.journal,
+            key=key,
+            checkpoints=self.store.checkpoints / f"{cycle}-{name.replace(' ', '-')}",
+            cycle=cycle,
+            seed=seed_from(self.config.seed, key),
+        )
+        trained = self.journal.once(key, Trained, lambda: method(stage, self.current.policy))
+        shutil.rmtree(stage.checkpoints, ignore_errors=True)  # only there to resume from; the version is saved
+        self.budget_spent = trained.budget_spent
+        return trained
+
+    def _offer(self, cycle: int, name: StageName, candidate: Version, trained: Trained | None = None) -> None:
+        def gated() -> Stage:
+            stage = partial(Stage, cycle=cycle, name=name, candidate=candidate, trained=trained)
+            if candidate == self.current:
+                return stage(gate=None, kept=False)
+            result = change(self.gate, self._gate_trials(self.current), self._gate_trials(candidate))
+            no_worse = (result.after.passed, result.after.reward) >= (result.before.passed, result.before.reward)
+            return stage(gate=result, kept=no_worse)
+
+        self.stages.append(stage := self.journal.once(f"cycle {cycle}/{name}/gate", Stage, gated))
+        if stage.kept:
+            self.current = candidate
+
+    def _gate_trials(self, version: Version) -> list[Trial]:
+        policy, harness = self.model.policy(version.policy), self.store.harness(version.harness)
+        with self.runner.ledger.closing():
+            return self.runner.run_trials(policy, harness, tasks_in(self.gate))

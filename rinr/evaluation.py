@@ -1,0 +1,75 @@
+"""The one look at the test split, after the last decision has been made."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from itertools import islice
+
+from rinr.scores import Change, Score, change, majority_baseline, score
+from rinr.versions import Version
+from rinr_core.records import Trajectory, Trial
+from rinr_core.rotation import in_turn
+from rinr_core.schema import Record
+from tasks_harbor.splits import Splits
+
+SAMPLES = 8
+MAX_FAMILIES = 50
+
+
+class Sample(Record):
+    request: str
+    reference: str
+    outcome: str
+    before: Trajectory
+    after: Trajectory
+
+
+class Evaluation(Record):
+    overall: Change
+    families: dict[str, Change]
+    new_harness_only: Score
+    new_model_only: Score
+    majority_answer: str
+    majority_share: float
+    samples: list[Sample]
+
+
+def evaluate(splits: Splits, old: Version, new: Version, trials_of: Callable[[Version], list[Trial]]) -> Evaluation:
+    before, harness_only, model_only, after = (
+        trials_of(Version(policy=policy, harness=harness))
+        for policy in (old.policy, new.policy)
+        for harness in (old.harness, new.harness)
+    )
+    by_family = defaultdict(list)
+    for pair in zip(before, after, strict=True):
+        if all(trial.grade for trial in pair):
+            by_family[pair[0].task.family].append(pair)
+    largest = sorted(by_family, key=lambda family: -len(by_family[family]))[:MAX_FAMILIES]
+    answer, share = majority_baseline(splits.train, splits.test)
+    return Evaluation(
+        overall=change(splits.test, before, after),
+        families={family: change(splits.test, *zip(*by_family[family], strict=True)) for family in sorted(largest)},
+        new_harness_only=score(splits.test, harness_only),
+        new_model_only=score(splits.test, model_only),
+        majority_answer=answer,
+        majority_share=share,
+        samples=_samples(before, after),
+    )
+
+
+def _samples(before: Sequence[Trial], after: Sequence[Trial]) -> list[Sample]:
+    """From each outcome and family in turn, the bad outcomes first, so that the report is no showcase."""
+    outcomes = {(True, False): "broken", (False, False): "still failing", (False, True): "fixed", (True, True): "kept"}
+    found: dict[str, dict[str, list[Sample]]] = {outcome: defaultdict(list) for outcome in outcomes.values()}
+    for old, new in zip(before, after, strict=True):
+        if old.grade and new.grade and old.trajectory and new.trajectory:
+            task, outcome = old.task, outcomes[old.grade.passed, new.grade.passed]
+            found[outcome][task.family].append(
+                Sample(
+                    request=task.instruction,
+                    reference=task.reference,
+                    outcome=outcome,
+                    before=old.trajectory,
+                    after=new.trajectory,
+                )
+            )
+    return list(islice(in_turn(in_turn(families.values()) for families in found.values()), SAMPLES))

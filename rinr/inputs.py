@@ -1,0 +1,99 @@
+"""Read and check all that a run starts from. Nothing here writes to the run folder or takes long."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rinr.config import Config, flattened
+from rinr_core.agent.tools import Tools, load_tools
+from rinr_core.errors import BadInput
+from rinr_core.files import digest
+from rinr_core.harness import Harness
+from rinr_core.harness_files import load_harness
+from rinr_core.store import RunStore, read_versioned
+from tasks_harbor.sources import TaskSet, load_tasks
+from tasks_harbor.splits import Splits, split, tasks_in
+
+if TYPE_CHECKING:
+    from rinr_core.models.loading import ModelSource
+
+QUICKSTART = Path(__file__).parent / "lab" / "quickstart.yaml"
+SAMPLE_LAB = "sample:lab"
+CHOICE_TOKENS = 16  # beyond the longest option
+
+
+@dataclass(frozen=True)
+class Inputs:
+    config: Config
+    tools: Tools
+    harness: Harness
+    tasks: TaskSet
+    splits: Splits
+    model: "ModelSource"
+    store: RunStore
+    identity: dict[str, Any]  # equal for two commands exactly if the second may resume the first
+
+    @property
+    def closing_rollouts(self) -> int:
+        """The most that the last gate and the test evaluation can take; learning leaves room for them."""
+        return len(tasks_in(self.splits.gate)) + 4 * len(tasks_in(self.splits.test))
+
+
+def read_inputs(config: Config, out: Path | None = None) -> Inputs:
+    tools = load_tools(config.tools)
+    harness = load_harness(config.harness) if config.harness else Harness()
+    tasks = _read_tasks(config, tools)
+    stored = read_versioned(RunStore(config.splits.keep).splits)["links"] if config.splits.keep else {}
+    splits = split(tasks.tasks, config.splits, config.seed, stored, harness.quoted_requests())
+
+    from rinr_core.models.loading import find_model  # imports torch, so all that can fail sooner does
+
+    model = find_model(config.model)
+    config = _with_short_turns_for_choices(config, tasks, tools, model)
+    contents = {
+        "the tasks": digest([task.model_dump(exclude={"source"}) for task in tasks.tasks]),
+        "the splits": digest(splits.assigned),
+        "the tools": [tool.version for tool in tools.values()],
+        "the harness": harness.id,
+        "the model's files": model.fingerprint,
+    }
+    # Files count by their content, so they may be named by another path.
+    paths = ("tasks.path", "tools", "harness", "splits.keep")
+    identity = {key: value for key, value in flattened(config).items() if key not in paths} | contents
+    name = "lab" if config.tasks.path == SAMPLE_LAB else Path(config.tasks.path or "").resolve().stem
+    store = RunStore(out or Path("runs") / f"{name}-{digest(identity)[:6]}")
+    store.check(identity)
+    inputs = Inputs(config, tools, harness, tasks, splits, model, store, identity)
+    _check_budget(inputs)
+    return inputs
+
+
+def _read_tasks(config: Config, tools: Tools) -> TaskSet:
+    if not config.tasks.path:
+        raise BadInput("There are no tasks. Pass --tasks PATH, or set tasks.path in the config.")
+    if config.tasks.path != SAMPLE_LAB:
+        return load_tasks(Path(config.tasks.path), config.tasks, tools, config.agent)
+    from rinr.lab.logs import write_logs
+
+    with tempfile.TemporaryDirectory() as folder:
+        write_logs(logs := Path(folder) / "generated-lab-logs.jsonl")
+        return load_tasks(logs, config.tasks, tools, config.agent)
+
+
+def _with_short_turns_for_choices(config: Config, tasks: TaskSet, tools: Tools, model: "ModelSource") -> Config:
+    """Picking an option takes a few tokens, and an untrained model's rambling would take most of the run."""
+    picks = all(any(c.outcome and c.check == "choice" for c in task.rubric) for task in tasks.tasks)
+    if tools or not picks or "max_turn_tokens" in config.agent.model_fields_set:
+        return config
+    replies = {task.solution[-1].text if task.solution else task.reference for task in tasks.tasks}
+    tokens = CHOICE_TOKENS + max(len(model.tokenizer.encode(reply)) for reply in replies)
+    return config.model_copy(update={"agent": config.agent.model_copy(update={"max_turn_tokens": tokens})})
+
+
+def _check_budget(inputs: Inputs) -> None:
+    config = inputs.config
+    rollouts = len(tasks_in(inputs.splits.gate)) + inputs.closing_rollouts
+    for name, least in (("rollouts", rollouts), ("tokens", rollouts * config.agent.most_tokens(inputs.tools))):
+        if (cap := getattr(config.budget, name)) and cap < least:
+            raise BadInput(f"budget.{name} is {cap:,}, but gate and test alone may take {least:,}. Raise it.")

@@ -1,0 +1,1 @@
+"""The quickstart's sample: a small molecular-biology lab, with tools and generated logs."""

@@ -1,0 +1,9 @@
+# What `rinr run` does with no arguments.
+tasks:
+  path: sample:lab
+tools: [rinr.lab.tools]
+agent:
+  max_turns: 3
+  max_turn_tokens: 24
+train:
+  updates: 20

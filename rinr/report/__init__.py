@@ -1,0 +1,29 @@
+"""report.html: one file, with no script and nothing to fetch."""
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from rinr import wording
+from rinr.report.charts import gate_chart, training_chart
+from rinr.summary import Summary
+from rinr_core.errors import BadInput
+from rinr_core.files import write_text
+from rinr_core.schema import parse
+from rinr_core.store import RunStore, read_versioned
+
+
+def write_report(store: RunStore) -> Summary:
+    if not store.summary.exists():
+        raise BadInput(f"{store.folder} holds no finished run. The command that started a run also resumes it.")
+    summary = parse(Summary, read_versioned(store.summary), store.summary)
+    templates = Environment(
+        loader=PackageLoader("rinr.report", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    )
+    page = templates.get_template("report.html.jinja").render(
+        run=summary,
+        name=store.folder.resolve().name,
+        say=wording,
+        gate=gate_chart(summary),
+        training=training_chart(summary),
+    )
+    write_text(store.report, page)
+    return summary

@@ -1,0 +1,130 @@
+"""A whole run, from checked inputs to the report."""
+
+from contextlib import closing
+from typing import Protocol
+
+import yaml
+
+from harness_evolution.demonstrations import release
+from harness_evolution.embedded import EmbeddedReflector
+from harness_evolution.search import Search
+from rinr.cycle import Cycles
+from rinr.evaluation import Evaluation, evaluate
+from rinr.inputs import Inputs
+from rinr.report import write_report
+from rinr.scores import Score
+from rinr.summary import Cycle, Headline, Summary
+from rinr.versions import Version
+from rinr_core.budgets import Ledger, Spent
+from rinr_core.files import new_folder, write_text
+from rinr_core.harness_files import diff
+from rinr_core.journal import Journal
+from rinr_core.models.local import START, LocalModel
+from rinr_core.records import Trial
+from rinr_core.schema import Record
+from rinr_core.store import write_versioned
+from rinr_core.trial_cache import TrialCache
+from rl.records import Update
+from tasks_harbor.packages import write_package
+from tasks_harbor.splits import tasks_in
+from tasks_harbor.trials import TrialRunner
+
+
+class Observer(Protocol):
+    def stage(self, title: str) -> None: ...
+
+    def trials(self, done: int, total: int) -> None: ...
+
+    def event(self, record: Record) -> None: ...
+
+
+def execute(inputs: Inputs, observer: Observer) -> Summary:
+    store = inputs.store
+    # Before the folder is touched: weights that will not load are bad input too.
+    model = None if store.summary.exists() else LocalModel(inputs.model, store.policies, inputs.config.seed)
+    with store.claim(inputs.identity):
+        if model:
+            _store_inputs(inputs)
+            with closing(TrialCache(store.trials)) as cache:
+                summary = _improve_and_test(inputs, model, cache, observer)
+            write_versioned(store.summary, summary.model_dump(mode="json"))
+        return write_report(store)
+
+
+def _store_inputs(inputs: Inputs) -> None:
+    store = inputs.store
+    if not store.tasks.exists():
+        write_text(store.config, yaml.safe_dump(inputs.config.model_dump(mode="json"), sort_keys=False))
+        write_versioned(store.splits, {"links": inputs.splits.assigned})
+        with new_folder(store.tasks) as folder:
+            for task in inputs.tasks.tasks:
+                write_package(task, folder / task.id)
+
+
+def _improve_and_test(inputs: Inputs, model: LocalModel, cache: TrialCache, observer: Observer) -> Summary:
+    config, store, splits = inputs.config, inputs.store, inputs.splits
+    spent = cache.get(Spent, "run") or Spent()
+    ledger = Ledger(config.budget, config.agent.most_tokens(inputs.tools), spent, lambda now: cache.put({"run": now}))
+    ledger.held_back = inputs.closing_rollouts
+    runner = TrialRunner(inputs.tools, config.agent, cache, ledger, observer.trials)
+    journal = Journal(store.events, observer.event)
+    start = Version(policy=START, harness=store.save_harness(inputs.harness))
+
+    demonstrations = release(splits.train, config.evolve.demonstrations, config.seed)
+    search = Search(
+        config.evolve,
+        EmbeddedReflector(),
+        demonstrations,
+        splits.train,
+        splits.dev,
+        runner,
+        store,
+        journal,
+        config.seed,
+    )
+    cycles = Cycles(config, model, search, splits.gate, runner, store, journal, start, observer.stage)
+    start_gate = cycles.run()
+
+    def test_trials(version: Version) -> list[Trial]:
+        return runner.run_trials(model.policy(version.policy), store.harness(version.harness), tasks_in(splits.test))
+
+    observer.stage("Test: old and new model, with old and new harness")
+    with ledger.closing():
+        evaluation = journal.once("test", Evaluation, lambda: evaluate(splits, start, cycles.current, test_trials))
+    return _summary(inputs, cycles, start, start_gate, evaluation)
+
+
+def _summary(inputs: Inputs, cycles: Cycles, start: Version, start_gate: Score, evaluation: Evaluation) -> Summary:
+    harness, overall = inputs.store.harness, evaluation.overall
+    history = []
+    for number in sorted({stage.cycle for stage in cycles.stages}):
+        edits = [step for step in cycles.search.steps if step.cycle == number and step.proposal]
+        history.append(
+            Cycle(
+                cycle=number,
+                edits=edits,
+                diffs=[diff(harness(step.parent), harness(step.candidate or step.parent)) for step in edits],
+                updates=cycles.journal.all(Update, f"cycle {number}/"),
+                stages=[stage for stage in cycles.stages if stage.cycle == number],
+            )
+        )
+    return Summary(
+        test=Headline(
+            n=overall.after.n,
+            before=overall.before.passed,
+            after=overall.after.passed,
+            **overall.model_dump(include={"fixed", "broken", "p_value"}),
+        ),
+        model=inputs.config.model.name,
+        device=inputs.model.hardware,
+        seed=inputs.config.seed,
+        intake=inputs.tasks.intake,
+        splits=inputs.splits.sizes,
+        start=start,
+        final=cycles.current,
+        start_gate=start_gate,
+        cycles=history,
+        evaluation=evaluation,
+        spent=cycles.runner.ledger.spent,
+        budget_spent=cycles.budget_spent,
+    )

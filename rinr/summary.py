@@ -1,0 +1,43 @@
+"""summary.json: all that a finished run has to say. The report is drawn from it alone."""
+
+from harness_evolution.search import Step
+from rinr.evaluation import Evaluation
+from rinr.scores import Score
+from rinr.versions import Stage, Version
+from rinr_core.budgets import Spent
+from rinr_core.schema import Record
+from rl.records import Update
+from tasks_harbor.sources import Intake
+
+
+class Headline(Record):
+    n: int
+    before: float
+    after: float
+    fixed: int
+    broken: int
+    p_value: float
+
+
+class Cycle(Record):
+    cycle: int
+    edits: list[Step]
+    diffs: list[str]  # one for each edit
+    updates: list[Update]
+    stages: list[Stage]
+
+
+class Summary(Record):
+    test: Headline
+    model: str
+    device: str
+    seed: int
+    intake: Intake
+    splits: dict[str, int]  # tasks in each
+    start: Version
+    final: Version
+    start_gate: Score
+    cycles: list[Cycle]
+    evaluation: Evaluation
+    spent: Spent
+    budget_spent: str | None  # the budget that ended learning early

@@ -1,0 +1,84 @@
+"""Figures and verdicts in words, the same on the terminal and in the report."""
+
+from harness_evolution.acceptance import Evidence
+from harness_evolution.edits import Edit, skill_name
+from rinr.scores import Score
+from rinr.summary import Summary
+from rinr.versions import Stage
+
+
+def percent(share: float | None) -> str:
+    return "n/a" if share is None else f"{share:.1%}"
+
+
+def interval(score: Score) -> str:
+    return f"{100 * score.low:.1f} to {100 * score.high:.1f}"
+
+
+def p_value(p: float) -> str:
+    return "p < 0.0001" if p < 1e-4 else f"p = {p:.2g}"
+
+
+def counts(numbers: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in numbers.items())
+
+
+def edit_title(edit: Edit) -> str:
+    return f"{edit.kind} {skill_name(edit) or ''}".strip()
+
+
+def evidence_text(evidence: Evidence) -> str:
+    if evidence.problem:
+        return evidence.problem
+    parts = [f"{evidence.pairs} of {evidence.in_scope} dev groups in scope"]
+    if evidence.parent is not None:
+        parts[0] = f"reward {evidence.parent:.2f} → {evidence.candidate:.2f} on {parts[0]}"
+    if evidence.e_value is not None:
+        parts.append(f"e-value {evidence.e_value:.3g}")
+    if evidence.pairs_needed:
+        parts.append(f"about {evidence.pairs_needed:,} groups would decide")
+    if evidence.regression_pairs:
+        parts.append(f"{evidence.regression_pairs} solved groups run again")
+    return "; ".join(parts)
+
+
+def stage_title(name: str) -> str:
+    return name.replace("grpo", "GRPO")
+
+
+def gate_verdict(stage: Stage) -> str:
+    if stage.gate:
+        return "kept" if stage.kept else "worse, so not kept"
+    return (
+        "stalled, so not kept" if stage.trained and stage.trained.alarm and stage.trained.alarm.stalled else "no change"
+    )
+
+
+def what_changed(summary: Summary) -> list[str]:
+    stages = [stage for cycle in summary.cycles for stage in cycle.stages]
+    proposed = sum(len(cycle.edits) for cycle in summary.cycles)
+    edits = sum(
+        step.accepted
+        for cycle in summary.cycles
+        if any(stage.name == "harness" and stage.kept for stage in cycle.stages)
+        for step in cycle.edits
+    )
+    kept = [
+        f"{stage.trained.updates} {'supervised warm-start' if stage.name == 'warm start' else 'GRPO'} updates"
+        for stage in stages
+        if stage.kept and stage.trained
+    ]
+    lines = [
+        f"Harness: {edits} of {proposed} proposed edits kept." if proposed else "Harness: unchanged.",
+        f"Model: {', then '.join(kept) or 'unchanged'}.",
+    ]
+    lines += [
+        f"Cycle {stage.cycle}, {stage.trained.alarm.kind}: {stage.trained.alarm.why}"
+        for stage in stages
+        if stage.trained and stage.trained.alarm
+    ]
+    if summary.budget_spent:
+        lines.append(f"Learning ended early, to stay within {summary.budget_spent}.")
+    if summary.spent.ungraded:
+        lines.append(f"{summary.spent.ungraded} trials met a fault and were left out of every figure.")
+    return lines

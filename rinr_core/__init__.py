@@ -1,0 +1,1 @@
+"""What every layer shares: records, the run store, the harness, the agent loop and the models."""

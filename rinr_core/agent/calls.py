@@ -1,0 +1,57 @@
+"""The text of a tool call: `name(a, key=b)`. Small models learn this far sooner than JSON."""
+
+import json
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+CALL = re.compile(r"^[ \t]*([A-Za-z_]\w*)\((.*)\)[ \t]*$", re.MULTILINE)
+KEYWORD = re.compile(r"\s*(?:([A-Za-z_]\w*)\s*=\s*)?")
+UNQUOTED = re.compile(r"'([^']*)'\s*(?=,|\Z)|[^,]*")
+SEPARATOR = re.compile(r"\s*(?:,|\Z)")
+PLAIN = re.compile(r"[\w./+-]+( [\w./+-]+)*")
+
+
+class WrittenCall(NamedTuple):
+    tool: str
+    positional: list[Any]
+    named: dict[str, Any]
+
+
+def parse_call(reply: str) -> WrittenCall | None:
+    """The first call that stands on a line of its own. Bare values stay text; the tool's annotations convert them."""
+    if not (match := CALL.search(reply)):
+        return None
+    call, text, at = WrittenCall(match[1], [], {}), match[2].strip(), 0
+    while at < len(text):
+        keyword = KEYWORD.match(text, at)
+        assert keyword
+        value, at = _value(text, keyword.end())
+        if keyword[1]:
+            call.named[keyword[1]] = value
+        else:
+            call.positional.append(value)
+    return call
+
+
+def format_call(tool: str, positional: Iterable[Any], named: dict[str, Any]) -> str:
+    parts = [*map(_written, positional), *(f"{name}={_written(value)}" for name, value in named.items())]
+    return f"{tool}({', '.join(parts)})"
+
+
+def _written(value: Any) -> str:
+    return value if isinstance(value, str) and PLAIN.fullmatch(value) else json.dumps(value, ensure_ascii=False)
+
+
+def _value(text: str, at: int) -> tuple[Any, int]:
+    """The argument that starts at `at`, and where the next one starts."""
+    if text.startswith(('"', "[", "{"), at):
+        try:
+            value, end = json.JSONDecoder().raw_decode(text, at)
+            if separator := SEPARATOR.match(text, end):
+                return value, separator.end()
+        except (ValueError, RecursionError):
+            pass  # not JSON after all, so it is bare text
+    bare = UNQUOTED.match(text, at)
+    assert bare
+    return bare[0].strip() if bare[1] is None else bare[1], bare.end() + 1

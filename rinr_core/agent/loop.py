@@ -1,0 +1,73 @@
+"""The agent loop (ReAct): reply, run the tool that the reply calls, show the result, and again until it answers."""
+
+import asyncio
+from collections.abc import Sequence
+
+from pydantic import Field
+
+from rinr_core.agent.calls import WrittenCall, parse_call
+from rinr_core.agent.tools import ToolError, Tools
+from rinr_core.files import seed_from
+from rinr_core.models.protocols import Chat, Sampling
+from rinr_core.records import Call, Message, Stop, Trajectory
+from rinr_core.schema import Record
+
+
+class Limits(Record):
+    """The budget of one episode."""
+
+    max_turns: int = Field(6, gt=0)
+    max_turn_tokens: int = Field(256, gt=0)
+    max_seconds: float = Field(600, gt=0)
+    max_result_chars: int = Field(4000, gt=0)
+
+    def most_tokens(self, tools: Tools) -> int:
+        return self.max_turn_tokens * (self.max_turns if tools else 1)
+
+
+async def run_episode(
+    chat: Chat, opening: Sequence[Message], tools: Tools, limits: Limits, temperature: float, seed: int
+) -> Trajectory:
+    messages: list[Message] = []
+    calls: list[Call] = []
+    generated = 0
+
+    async def take_turns() -> Stop:
+        nonlocal generated
+        news = opening
+        for turn in range(1, limits.max_turns + 1):
+            reply = await chat.reply(news, Sampling(limits.max_turn_tokens, temperature, seed_from(seed, turn)))
+            generated += reply.generated
+            messages.append(Message(role="assistant", text=reply.text))
+            if reply.cut_by:
+                return reply.cut_by
+            if not tools or not (written := parse_call(reply.text)):
+                return "answered"
+            if turn < limits.max_turns:
+                result = await observe(written)
+                news = [Message(role="tool", text=_shortened(result, limits.max_result_chars))]
+                messages.extend(news)
+        return "turns"
+
+    async def observe(written: WrittenCall) -> str:
+        """A bad call is the policy's doing, so it is an observation and never an exception."""
+        if not (tool := tools.get(written.tool)):
+            return f"Error: there is no tool named {written.tool}"
+        try:
+            call = tool.bind(written.positional, written.named)
+            result = await tool.run(call)
+        except ToolError as error:
+            return f"Error: {error}"
+        calls.append(call)
+        return result
+
+    try:
+        async with asyncio.timeout(limits.max_seconds):
+            stop = await take_turns()
+    except TimeoutError:
+        stop = "time"
+    return Trajectory(messages=tuple(messages), calls=tuple(calls), stop=stop, generated=generated)
+
+
+def _shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[:limit]} [{len(text) - limit} more characters]"

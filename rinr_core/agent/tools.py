@@ -1,0 +1,142 @@
+"""Python functions as tools."""
+
+import asyncio
+import importlib
+import importlib.util
+import inspect
+import json
+import sys
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future, wait
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Literal, Protocol, TypeVar, get_args, get_origin
+
+from pydantic import PydanticUserError, TypeAdapter, ValidationError
+
+from rinr_core.agent.calls import format_call
+from rinr_core.errors import BadInput, Fault
+from rinr_core.files import digest
+from rinr_core.records import Call
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# A tool this quick is waited for in place, which keeps batches, and so rounding, the same from run to run.
+QUICK_SECONDS = 0.1
+
+
+class ToolError(Exception):
+    """The call was wrong or the tool refused it. The policy reads the message."""
+
+
+class Tool(Protocol):
+    name: str
+    usage: str  # its line in the prompt
+    version: str  # changes whenever its results may
+    choices: tuple[str, ...]  # every result that it can give, if they are few and known
+
+    def bind(self, positional: Iterable[Any], named: Mapping[str, Any]) -> Call: ...
+
+    def written(self, call: Call) -> str: ...
+
+    async def run(self, call: Call) -> str: ...
+
+
+Tools = Mapping[str, Tool]
+
+
+def pure_tool(function: F) -> F:
+    """Declare a function free of side effects, which lets rollouts and replays call it."""
+    function.rinr_pure = True  # type: ignore[attr-defined]
+    return function
+
+
+class FunctionTool:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self._signature = inspect.signature(function, eval_str=True)
+        parameters = self._signature.parameters
+        if any(p.kind not in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) for p in parameters.values()):
+            raise TypeError("each parameter needs a name to be called by")
+        self._types = {n: TypeAdapter(Any if p.annotation is p.empty else p.annotation) for n, p in parameters.items()}
+        returns = self._signature.return_annotation
+        summary = " ".join((inspect.getdoc(function) or "").split("\n\n")[0].split())
+
+        self.name = function.__name__
+        self.usage = f"{self.name}({', '.join(parameters)})" + (f": {summary}" if summary else "")
+        self.version = digest(self.usage, Path(inspect.getfile(inspect.unwrap(function))).read_bytes().hex())
+        self.choices = tuple(map(str, get_args(returns))) if get_origin(returns) is Literal else ()
+
+    def bind(self, positional: Iterable[Any], named: Mapping[str, Any]) -> Call:
+        try:
+            given = self._signature.bind(*positional, **named).arguments
+        except TypeError as error:
+            raise ToolError(f"{error}; use {self.usage}") from error
+        arguments = {
+            name: self._types[name].dump_python(self._typed(name, v), mode="json") for name, v in given.items()
+        }
+        return Call(tool=self.name, arguments=arguments)
+
+    def written(self, call: Call) -> str:
+        named, positional = dict(call.arguments), []
+        for name, parameter in self._signature.parameters.items():
+            if name not in named or parameter.kind is parameter.KEYWORD_ONLY:
+                break
+            positional.append(named.pop(name))
+        return format_call(self.name, positional, named)
+
+    async def run(self, call: Call) -> str:
+        arguments = {name: self._typed(name, value) for name, value in call.arguments.items()}
+        future: Future[Any] = Future()
+        future.set_running_or_notify_cancel()
+        # A daemon thread, because a tool that hangs must not keep the process alive.
+        threading.Thread(target=self._call, args=(arguments, future), daemon=True).start()
+        wait([future], QUICK_SECONDS)
+        result = future.result() if future.done() else await asyncio.wrap_future(future)
+        return result if isinstance(result, str) else json.dumps(result, default=str, ensure_ascii=False)
+
+    def _typed(self, name: str, value: Any) -> Any:
+        try:
+            return self._types[name].validate_python(value)
+        except ValidationError as error:
+            raise ToolError(f"{name}: {error.errors()[0]['msg']}") from error
+
+    def _call(self, arguments: dict[str, Any], future: Future[Any]) -> None:
+        try:
+            result = self._function(**arguments)
+            future.set_result(asyncio.run(result) if inspect.iscoroutine(result) else result)
+        except Fault as fault:
+            future.set_exception(fault)
+        except BaseException as error:  # even sys.exit() in a tool ends only that call
+            future.set_exception(ToolError(str(error) or type(error).__name__))
+
+
+def load_tools(sources: Iterable[str]) -> Tools:
+    """The functions marked with @pure_tool in each module or .py file."""
+    tools: dict[str, Tool] = {}
+    for source in sources:
+        functions = [f for f in vars(_imported(source)).values() if getattr(f, "rinr_pure", None) is True]
+        if not functions:
+            raise BadInput(f"{source} has no tools. Mark each function that has no side effects with @rinr.pure_tool.")
+        for function in dict.fromkeys(functions):
+            if function.__name__ in tools:
+                raise BadInput(f"{source}: there is already a tool named {function.__name__}.")
+            try:
+                tools[function.__name__] = FunctionTool(function)
+            except (TypeError, NameError, PydanticUserError) as error:
+                raise BadInput(f"{source}: {function.__name__} cannot be a tool: {error}") from error
+    return tools
+
+
+def _imported(source: str) -> ModuleType:
+    try:
+        if not source.endswith(".py"):
+            return importlib.import_module(source)
+        spec = importlib.util.spec_from_file_location(f"rinr_tools_{digest(source)}", source)
+        assert spec and spec.loader
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module
+    except Exception as error:
+        raise BadInput(f"Cannot load tools from {source}: {type(error).__name__}: {error}") from error

@@ -1,0 +1,68 @@
+"""Content hashes, reading text, and writes that a kill cannot leave half done."""
+
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_json
+
+from rinr_core.errors import BadInput
+
+PARTIAL = ".partial"
+
+
+def digest(*parts: object) -> str:
+    """Name JSON-like values and records by their content."""
+    return hashlib.sha256(to_json(parts)).hexdigest()[:16]
+
+
+def seed_from(*parts: object) -> int:
+    """A 31-bit seed for one purpose, so that no draw depends on the draws before it."""
+    return int(digest(*parts), 16) % 2**31
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise BadInput(f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8.") from error
+    except OSError as error:
+        raise BadInput(f"{path}: {error.strerror}.") from error
+
+
+def json_lines(path: Path, **options: Any) -> Iterator[tuple[int, Any]]:
+    """Each value of a JSON Lines file with its line number. `options` go to the JSON decoder."""
+    decoder = json.JSONDecoder(**options)
+    # Not splitlines(): JSON strings may hold U+2028 and its kin.
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        if line.strip():
+            try:
+                yield number, decoder.decode(line)
+            except (ValueError, RecursionError) as error:
+                reason = getattr(error, "msg", error)
+                raise BadInput(f"{path}, line {number}: not JSON ({reason}). Each line holds one object.") from error
+
+
+def write_text(path: Path, text: str) -> None:
+    partial = path.with_name(path.name + PARTIAL)
+    with partial.open("w", encoding="utf-8", newline="\n") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    partial.replace(path)
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Fill the folder that this yields; it appears at `path` whole or not at all."""
+    partial = path.with_name(path.name + PARTIAL)
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir(parents=True)
+    yield partial
+    partial.rename(path)

@@ -1,0 +1,124 @@
+"""Find a model, check that rinr can run it, and choose its device and precision."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from jinja2 import TemplateError
+from peft import LoraConfig, PeftConfig, PeftModel, get_peft_model
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+from rinr_core.errors import BadInput
+from rinr_core.files import digest
+from rinr_core.models.settings import ModelSettings
+from rinr_core.prefix_tree import attention
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    """A model that is known to be usable. Its weights are not read until `load`."""
+
+    settings: ModelSettings
+    base: str
+    adapter: str | None
+    config: Any
+    tokenizer: Any
+    device: str
+    dtype: torch.dtype
+
+    @property
+    def hardware(self) -> str:
+        return f"{self.device}, {str(self.dtype).removeprefix('torch.')}"
+
+    @property
+    def fingerprint(self) -> str:
+        """Changes when the files behind the name do."""
+        folders = [Path(name) for name in (self.base, self.adapter) if name and Path(name).is_dir()]
+        files = [
+            (f.name, f.stat().st_size, _sampled_bytes(f)) for d in folders for f in sorted(d.glob("*.safetensors"))
+        ]
+        return digest(getattr(self.config, "_commit_hash", None), files, self.tokenizer.chat_template)
+
+    def load(self, seed: int) -> Any:
+        """The frozen model on its device, with a trainable adapter."""
+        try:
+            model = AutoModelForCausalLM.from_pretrained(
+                self.base, dtype=self.dtype, attn_implementation=attention.NAME
+            ).to(self.device)
+            if self.adapter:
+                return PeftModel.from_pretrained(model, self.adapter, is_trainable=True)
+        except OSError as error:
+            raise _unusable(self.settings.name, _first_line(error)) from error
+        torch.manual_seed(seed)
+        rank = self.settings.lora_rank
+        return get_peft_model(
+            model, LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM")
+        )
+
+
+def find_model(settings: ModelSettings) -> ModelSource:
+    name, adapter = settings.name, None
+    try:
+        if (Path(name) / "adapter_config.json").is_file():
+            lora = PeftConfig.from_pretrained(name)
+            if not _is_plain_lora(lora):
+                raise _unusable(name, "it is not a plain LoRA adapter. Merge it into its base model first")
+            name, adapter = lora.base_model_name_or_path, name
+        config, tokenizer = AutoConfig.from_pretrained(name), AutoTokenizer.from_pretrained(name)
+    except (OSError, ValueError) as error:
+        reason = f"it is neither a model folder nor a model that huggingface.co gave us ({_first_line(error)})"
+        raise _unusable(name, reason) from error
+    if obstacle := attention.unsupported(config):
+        raise _unusable(name, obstacle)
+    try:
+        tokenizer.apply_chat_template([{"role": role, "content": "."} for role in ("system", "user")], tokenize=False)
+    except (ValueError, TemplateError) as error:
+        raise _unusable(name, "it has no chat template with a system role. Choose an instruct model") from error
+    device = _device(settings)
+    return ModelSource(settings, name, adapter, config, tokenizer, device, _dtype(settings, device))
+
+
+def _is_plain_lora(config: Any) -> bool:
+    extras = ("use_dora", "lora_bias", "modules_to_save", "trainable_token_indices", "alora_invocation_tokens")
+    return (
+        isinstance(config, LoraConfig)
+        and config.bias == "none"
+        and not any(getattr(config, extra, None) for extra in extras)
+        and not any(name in str(config.target_modules) for name in ("lm_head", "embed_tokens"))
+    )
+
+
+def _device(settings: ModelSettings) -> str:
+    if settings.device == "cuda" and not torch.cuda.is_available():
+        raise BadInput("model.device is cuda, but this torch sees no GPU.")
+    return "cuda" if settings.device != "cpu" and torch.cuda.is_available() else "cpu"
+
+
+def _dtype(settings: ModelSettings, device: str) -> torch.dtype:
+    if settings.dtype != "auto":
+        return getattr(torch, settings.dtype)
+    # Emulated bf16 is slower than fp32.
+    if device == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if native else torch.float32
+
+
+def _sampled_bytes(path: Path) -> str:
+    """Enough of a weights file to tell two apart, without reading gigabytes."""
+    with path.open("rb") as file:
+        size, parts = path.stat().st_size, []
+        for offset in range(0, size, size // 256 + 1):
+            file.seek(offset)
+            parts.append(file.read(256).hex())
+    return digest(parts)
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().split("\n")[0].rstrip(".")
+
+
+def _unusable(name: str, reason: str) -> BadInput:
+    return BadInput(f"Cannot use the model '{name}': {reason}.")

@@ -1,0 +1,45 @@
+"""The two levels at which rinr talks to a model: messages and tokens."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, Protocol
+
+from rinr_core.records import Message, Tokens
+
+
+class Sampling(NamedTuple):
+    max_tokens: int
+    temperature: float  # 0 is greedy
+    seed: int
+
+
+class Completion(NamedTuple):
+    ids: list[int]
+    logprobs: list[float]  # at the sampling temperature
+
+
+class Reply(NamedTuple):
+    text: str
+    generated: int
+    cut_by: Literal["tokens", "context"] | None = None
+
+
+class TokenSampler(Protocol):
+    async def sample(self, prompt: Sequence[int], sampling: Sampling, stop_ids: frozenset[int]) -> Completion: ...
+
+
+class Chat(Protocol):
+    """One conversation. It remembers its turns, so each call passes only the new ones."""
+
+    @property
+    def tokens(self) -> Tokens | None: ...
+
+    async def reply(self, news: Sequence[Message], sampling: Sampling) -> Reply: ...
+
+
+class Policy(Protocol):
+    """A chat model with fixed weights."""
+
+    @property
+    def id(self) -> str: ...
+
+    def chat(self) -> Chat: ...

@@ -1,0 +1,61 @@
+"""Token sequences as a trie, laid out depth first."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+Indices = NDArray[np.int64]
+
+
+class PrefixTree:
+    """Node `k` is an ancestor of node `q`, or `q` itself, exactly if `k <= q < subtree_end[k]`."""
+
+    def __init__(self, sequences: Sequence[list[int]]) -> None:
+        self.paths: list[Indices] = [np.empty(0, np.int64)] * len(sequences)  # the node of each token of a sequence
+        tokens, depths, ends = [], [], np.empty(sum(map(len, sequences)), np.int64)
+        previous = path = np.empty(0, np.int64)
+        size = 0
+        # In sorted order, a sequence shares the most with the one before it, and a subtree is never re-entered.
+        for row in sorted(range(len(sequences)), key=sequences.__getitem__):
+            sequence = np.array(sequences[row], np.int64)
+            shared = shared_length(previous, sequence)
+            added = len(sequence) - shared
+            tokens.append(sequence[shared:])
+            depths.append(np.arange(shared, len(sequence)))
+            self.paths[row] = path = np.concatenate([path[:shared], np.arange(size, size + added)])
+            size += added
+            ends[path] = size
+            previous = sequence
+        self.tokens: Indices = np.concatenate(tokens)
+        self.depth: Indices = np.concatenate(depths)
+        self.subtree_end: Indices = ends[:size]
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+
+def shared_length(a: Indices, b: Indices) -> int:
+    length = min(len(a), len(b))
+    differing = np.flatnonzero(a[:length] != b[:length])
+    return int(differing[0]) if len(differing) else length
+
+
+def pack(sequences: Sequence[list[int]], max_nodes: int) -> list[list[int]]:
+    """Split row numbers into batches whose trees have at most `max_nodes` nodes, keeping shared prefixes together.
+
+    A sequence that is longer than that goes alone.
+    """
+    batches: list[list[int]] = []
+    previous, size = np.empty(0, np.int64), 0
+    for row in sorted(range(len(sequences)), key=sequences.__getitem__):
+        sequence = np.array(sequences[row], np.int64)
+        added = len(sequence) - shared_length(previous, sequence)
+        if batches and (size + added <= max_nodes or not added):
+            batches[-1].append(row)
+            size += added
+        else:
+            batches.append([row])
+            size = len(sequence)
+        previous = sequence
+    return batches

@@ -1,0 +1,91 @@
+"""The run folder: who owns it, and where each thing lies in it."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from rinr_core.errors import BadInput
+from rinr_core.files import PARTIAL, read_text, write_text
+from rinr_core.harness import Harness
+from rinr_core.harness_files import load_harness, save_harness
+
+FORMAT = 1
+IDENTITY, LOCK = "run.json", ".lock"
+
+
+class RunStore:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.config = folder / "config.yaml"
+        self.events = folder / "events.jsonl"
+        self.trials = folder / "trials.sqlite"
+        self.splits = folder / "splits.json"
+        self.summary = folder / "summary.json"
+        self.report = folder / "report.html"
+        self.tasks = folder / "tasks"
+        self.policies = folder / "policies"
+        self.checkpoints = folder / "checkpoints"
+
+    def check(self, identity: dict[str, Any]) -> None:
+        """Refuse a folder that holds anything but this very run. Writes nothing."""
+        if (self.folder / IDENTITY).is_file():
+            stored = read_versioned(self.folder / IDENTITY)["identity"]
+            # A setting that the stored run does not know was added by a later release.
+            if changed := [key for key, value in stored.items() if identity.get(key) != value]:
+                raise BadInput(
+                    f"{self.folder} holds a different run (it differs in {', '.join(changed)}). Choose another --out."
+                )
+        elif self.folder.exists() and (
+            not self.folder.is_dir() or {path.name for path in self.folder.iterdir()} - {LOCK, IDENTITY + PARTIAL}
+        ):
+            raise BadInput(f"{self.folder} exists and is not a run folder. Choose another --out.")
+
+    @contextmanager
+    def claim(self, identity: dict[str, Any]) -> Iterator[None]:
+        """Be the folder's only writer, for a new run or the one that it already holds."""
+        self.check(identity)
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            lock = FileLock(self.folder / LOCK).acquire(timeout=0)
+        except Timeout as error:
+            raise BadInput(f"Another command is running in {self.folder}.") from error
+        except OSError as error:
+            raise BadInput(f"Cannot write to {self.folder}: {error.strerror}. Choose another --out.") from error
+        with lock:
+            self.check(identity)
+            if not (self.folder / IDENTITY).exists():
+                write_versioned(self.folder / IDENTITY, {"identity": identity})
+            yield
+
+    def harness_folder(self, harness_id: str) -> Path:
+        return self.folder / "harnesses" / harness_id
+
+    def save_harness(self, harness: Harness) -> str:
+        if not (folder := self.harness_folder(harness.id)).exists():
+            save_harness(harness, folder)
+        return harness.id
+
+    def harness(self, harness_id: str) -> Harness:
+        harness = load_harness(folder := self.harness_folder(harness_id))
+        if harness.id != harness_id:
+            raise BadInput(f"{folder} was edited, but a run's versions are fixed. Restore it, and edit a copy.")
+        return harness
+
+
+def write_versioned(path: Path, data: dict[str, Any]) -> None:
+    write_text(path, json.dumps({"format": FORMAT, **data}, indent=1) + "\n")
+
+
+def read_versioned(path: Path) -> dict[str, Any]:
+    try:
+        data = json.loads(read_text(path))
+        version = data.pop("format")
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise BadInput(f"{path} is damaged, or rinr did not write it.") from error
+    if version != FORMAT:
+        raise BadInput(f"{path} has format {version}, and this rinr reads format {FORMAT}. Upgrade rinr.")
+    return data

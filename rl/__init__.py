@@ -1,0 +1,1 @@
+"""The outer loop: with the harness frozen, train the policy."""

@@ -1,0 +1,43 @@
+"""What the outer loop writes to the journal."""
+
+from typing import Literal
+
+from rinr_core.schema import Record
+
+
+class Update(Record):
+    """What one update's rollouts were like."""
+
+    cycle: int
+    number: int
+    reward: float | None
+    passed: float | None
+    groups: int
+    mixed: int  # groups whose rewards differ: the only ones that teach anything
+    ungraded: int
+    answers: dict[str, int]  # how often the most common answers were given
+    due: dict[str, int]  # how often those were right
+    answered: int
+    sampler_gap: float | None = None
+
+
+class Alarm(Record):
+    kind: Literal["collapse", "no signal", "solved"]
+    why: str
+
+    @property
+    def stalled(self) -> bool:
+        return self.kind != "solved"
+
+
+class Trained(Record):
+    policy: str
+    updates: int
+    alarm: Alarm | None = None
+    budget_spent: str | None = None
+
+
+class WarmStep(Record):
+    cycle: int
+    number: int
+    loss: float

@@ -1,0 +1,68 @@
+"""Watch GRPO for the two ways in which it stops learning without an error."""
+
+from collections import Counter
+from collections.abc import Sequence
+from statistics import fmean
+
+from rinr_core.records import Trial
+from rl.records import Alarm, Update
+from rubrics.checks import plain
+from rubrics.grading import answer_of
+
+WINDOW = 5  # updates
+MIN_MIXED_SHARE = 0.1
+COLLAPSED_SHARE, COLLAPSED_EXCESS = 0.85, 0.2
+SOLVED = 0.9
+
+
+def describe(cycle: int, number: int, trials: Sequence[Trial], group_size: int) -> Update:
+    grades = [trial.grade for trial in trials if trial.grade]
+    groups = [[t.grade for t in trials[at : at + group_size] if t.grade] for at in range(0, len(trials), group_size)]
+    given = [(t.task, answer) for t in trials if t.trajectory and (answer := answer_of(t.task, t.trajectory))]
+    answers = dict(Counter(answer for _, answer in given).most_common(3))
+    references = Counter(plain(task.reference) for task, _ in given)
+    return Update(
+        cycle=cycle,
+        number=number,
+        reward=fmean(grade.reward for grade in grades) if grades else None,
+        passed=fmean(grade.passed for grade in grades) if grades else None,
+        groups=len(groups),
+        mixed=sum(len({grade.reward for grade in group}) > 1 for group in groups),
+        ungraded=len(trials) - len(grades),
+        answers=answers,
+        due={answer: references[answer] for answer in answers},
+        answered=len(given),
+    )
+
+
+def alarm(updates: Sequence[Update], at_end: bool = False) -> Alarm | None:
+    """Judge the last few updates. A stage too short for that is judged on what it has, `at_end`."""
+    recent = updates[-WINDOW:]
+    if not recent or (len(recent) < WINDOW and not at_end):
+        return None
+    groups = sum(update.groups for update in recent)
+    mixed, answered = sum(update.mixed for update in recent), sum(update.answered for update in recent)
+    passed = fmean(update.passed or 0 for update in recent)
+
+    if passed >= SOLVED:
+        why = f"Every rollout in the last {groups} groups earned the same reward as its group, and {passed:.0%} pass"
+        return None if mixed else Alarm(kind="solved", why=f"{why}: there is nothing to learn from.")
+    given, due = (
+        sum((Counter(getattr(update, side)) for update in recent), Counter[str]()) for side in ("answers", "due")
+    )
+    for answer, count in given.most_common(1):
+        if (
+            count >= COLLAPSED_SHARE * answered
+            and count - due[answer] >= COLLAPSED_EXCESS * answered
+            and answered >= groups
+        ):
+            why = f"{count / answered:.0%} of answers are '{answer}', which is right for {due[answer] / answered:.0%}."
+            return Alarm(kind="collapse", why=why)
+    if mixed < MIN_MIXED_SHARE * groups:
+        cause = "gives no answer within its budget" if answered < groups else "fails the same way each time"
+        why = (
+            f"In {groups - mixed} of the last {groups} groups every rollout earned the same reward, so there is "
+            f"nothing to learn from: {passed:.0%} pass, and otherwise the policy {cause}."
+        )
+        return Alarm(kind="no signal", why=why)
+    return None

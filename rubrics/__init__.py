@@ -1,0 +1,1 @@
+"""Rubrics: executable checks, how they add up to a reward, and how a rubric is made for a task."""

@@ -1,0 +1,132 @@
+"""Source groups, and their split into train, dev, gate and test."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import Field, model_validator
+
+from rinr_core.errors import BadInput
+from rinr_core.files import digest, seed_from
+from rinr_core.records import Task
+from rinr_core.schema import Record
+
+NAMES = ("train", "dev", "gate", "test")
+MIN_GROUPS, MIN_GROUPS_A_SPLIT = 50, 2
+
+Group = tuple[Task, ...]
+
+
+class SplitSettings(Record):
+    dev: float = Field(0.12, gt=0)
+    gate: float = Field(0.1, gt=0)
+    test: float = Field(0.15, gt=0)
+    keep: Path | None = None
+
+    @model_validator(mode="after")
+    def _leaves_some_to_train(self) -> "SplitSettings":
+        if self.dev + self.gate + self.test >= 1:
+            raise ValueError("dev, gate and test are shares of all groups, and must add up to less than 1")
+        return self
+
+
+@dataclass(frozen=True)
+class Splits:
+    train: list[Group]
+    dev: list[Group]
+    gate: list[Group]
+    test: list[Group]
+    set_aside: list[Group]
+    assigned: dict[str, str]  # the split of every link so far; this is what gets stored
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The number of tasks in each split that has any."""
+        return {name: len(tasks_in(groups)) for name in (*NAMES, "set_aside") if (groups := getattr(self, name))}
+
+
+def tasks_in(groups: Iterable[Group]) -> list[Task]:
+    return [task for group in groups for task in group]
+
+
+def question_link(text: str) -> str:
+    """Equal for questions that differ only in case, spacing or sentence punctuation."""
+    return "question " + digest(re.findall(r"\w+|[^\s\w.,?!]", text.casefold()))
+
+
+def links_of(task: Task) -> list[str]:
+    return [*task.links, question_link(task.instruction)]
+
+
+def source_groups(tasks: Sequence[Task]) -> list[Group]:
+    """Tasks that share a link, directly or through other tasks, are one group."""
+    leaders: dict[str, str] = {}
+
+    def leader(link: str) -> str:
+        while (above := leaders.setdefault(link, link)) != link:
+            leaders[link] = leaders[above]  # halves the path
+            link = above
+        return link
+
+    links = [links_of(task) for task in tasks]
+    for first, *others in links:
+        for other in others:
+            leaders[leader(other)] = leader(first)
+    groups = defaultdict(list)
+    for task, (first, *_) in zip(tasks, links, strict=True):
+        groups[leader(first)].append(task)
+    return sorted((tuple(sorted(group, key=lambda t: t.id)) for group in groups.values()), key=lambda g: g[0].id)
+
+
+def without_quoted(groups: Iterable[Group], requests: Iterable[str]) -> list[Group]:
+    """A task that a skill quotes is a demonstration, and its group is never scored or trained on again."""
+    quoted = set(map(question_link, requests))
+    return [group for group in groups if all(question_link(task.instruction) not in quoted for task in group)]
+
+
+def split(
+    tasks: Sequence[Task], settings: SplitSettings, seed: int, stored: Mapping[str, str], quoted: Sequence[str] = ()
+) -> Splits:
+    """A group keeps the split that is stored for it. A new one gets its own from a hash, whatever other data there is."""
+    groups = source_groups(tasks)
+    usable = {group[0].id for group in without_quoted(groups, quoted)}
+    assigned = dict(stored)
+    members: dict[str, list[Group]] = {name: [] for name in (*NAMES, "set_aside")}
+    for group in groups:
+        links = [link for task in group for link in links_of(task)]
+        known = {stored[link] for link in links if link in stored}
+        if group[0].id not in usable:
+            members["set_aside"].append(group)
+        elif len(known) <= 1:
+            name = known.pop() if known else _drawn((group[0].links or links)[0], settings, seed)
+            assigned |= dict.fromkeys(links, name)
+            members[name].append(group)
+        else:
+            # New data joins groups from two splits. It is set aside, and the old tasks stay where they were.
+            homes = {task.id: _stored_split(task, stored) for task in group}
+            for name in set(homes.values()):
+                members[name] += source_groups([task for task in group if homes[task.id] == name])
+
+    if len(groups) < MIN_GROUPS or any(len(members[name]) < MIN_GROUPS_A_SPLIT for name in NAMES):
+        sizes = ", ".join(f"{len(members[name])} {name}" for name in NAMES)
+        raise BadInput(
+            f"Too few tasks to split: {len(tasks)} tasks in {len(groups)} independent source groups give {sizes}. "
+            f"rinr needs at least {MIN_GROUPS} groups with {MIN_GROUPS_A_SPLIT} in each split, "
+            "and several hundred for a result that can be believed."
+        )
+    return Splits(**members, assigned=assigned)
+
+
+def _stored_split(task: Task, stored: Mapping[str, str]) -> str:
+    names = {stored.get(link, "set_aside") for link in links_of(task)}
+    return names.pop() if len(names) == 1 else "set_aside"
+
+
+def _drawn(link: str, settings: SplitSettings, seed: int) -> str:
+    point = seed_from("split", seed, link) / 2**31
+    for name in ("test", "gate", "dev"):
+        if (point := point - getattr(settings, name)) < 0:
+            return name
+    return "train"

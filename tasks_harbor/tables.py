@@ -1,0 +1,107 @@
+"""Rows from JSON Lines, JSON, CSV and Parquet, with every cell as it was written."""
+
+import csv
+import io
+import json
+from collections.abc import Callable, Iterable
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from rinr_core.errors import BadInput
+from rinr_core.files import json_lines, read_text
+
+SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
+SEPARATORS = ",;\t|"
+HEADER_WITHIN = 30  # rows, which leaves room for a title and notes above it
+MAX_CELL_CHARS = 10**7
+AS_WRITTEN: dict[str, Any] = {"parse_int": str, "parse_float": str}
+
+
+class Row(NamedTuple):
+    place: str
+    cells: dict[str, Any]  # by column_name()
+
+
+def column_name(name: object) -> str:
+    return "_".join(str(name).casefold().split())
+
+
+def read_rows(path: Path, is_header: Callable[[Iterable[str]], bool]) -> list[Row]:
+    match path.suffix.lower():
+        case ".jsonl" | ".ndjson":
+            return [_row(path, f"line {line}", value) for line, value in json_lines(path, **AS_WRITTEN)]
+        case ".json":
+            return [_row(path, f"item {number}", value) for number, value in enumerate(_json_list(path), 1)]
+        case ".parquet":
+            return [_row(path, f"row {number}", value) for number, value in enumerate(_parquet(path), 1)]
+        case ".csv" | ".tsv":
+            return _delimited(path, is_header)
+    raise BadInput(f"{path}: rinr reads tables that end in {', '.join(SUFFIXES)}.")
+
+
+def _row(path: Path, place: str, value: object) -> Row:
+    if not isinstance(value, dict):
+        raise BadInput(f"{path}, {place}: expected an object with named fields.")
+    return Row(place, {column_name(name): cell for name, cell in value.items()})
+
+
+def _json_list(path: Path) -> list[object]:
+    try:
+        values = json.loads(read_text(path), **AS_WRITTEN)
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{path}: not JSON ({error}). If each line is an object, name the file .jsonl.") from error
+    if not isinstance(values, list):
+        raise BadInput(f"{path}: expected a list of objects.")
+    return values
+
+
+def _parquet(path: Path) -> list[object]:
+    import pyarrow.parquet
+
+    try:
+        return pyarrow.parquet.read_table(path).to_pylist()
+    except (pyarrow.ArrowException, OSError) as error:
+        raise BadInput(f"{path}: not a readable Parquet file ({error}).") from error
+
+
+def _delimited(path: Path, is_header: Callable[[Iterable[str]], bool]) -> list[Row]:
+    csv.field_size_limit(MAX_CELL_CHARS)
+    text = read_text(path)
+    # The header is the first row that names our columns under any separator. Failing that, take the widest row,
+    # whose names the caller will show.
+    candidates = [
+        (
+            not is_header(names := [column_name(cell) for cell in row]),
+            0 if is_header(names) else -len(row),
+            at,
+            separator,
+        )
+        for separator in SEPARATORS
+        for at, row in enumerate(islice(csv.reader(io.StringIO(text), delimiter=separator), HEADER_WITHIN))
+    ]
+    if not candidates:
+        return []
+    *_, at, separator = min(candidates)
+    for _ in islice(csv.reader(lines := io.StringIO(text), delimiter=separator), at):
+        pass
+    above = text.count("\n", 0, lines.tell())
+    reader = csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=True)
+    rows, line = [], above + 1
+    try:
+        header = [column_name(cell) for cell in next(reader)]
+        if twice := {name for name in header if name and header.count(name) > 1}:
+            raise BadInput(f"{path}, line {line}: two columns are named '{twice.pop()}'.")
+        line = above + reader.line_num + 1
+        for cells in reader:
+            if any(cell.strip() for cell in cells[len(header) :]):
+                raise BadInput(
+                    f"{path}, line {line}: {len(cells)} cells under {len(header)} columns. "
+                    f"Put quotes around text that holds {separator!r}."
+                )
+            if any(map(str.strip, cells)) and list(map(column_name, cells)) != header:
+                rows.append(Row(f"line {line}", dict(zip(header, cells, strict=False))))
+            line = above + reader.line_num + 1
+    except csv.Error as error:
+        raise BadInput(f"{path}, line {line}: {error}. Check the quotes in this row.") from error
+    return rows

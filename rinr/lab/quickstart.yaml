@@ -6,4 +6,5 @@ agent:
   max_turns: 3
   max_turn_tokens: 24
 train:
-  updates: 20
+  updates: 15
+  micro_batch_tokens: 1024  # keeps the run under 4 GB

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from jinja2 import TemplateError
 from peft import LoraConfig, PeftConfig, PeftModel, get_peft_model
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, logging
 
 from rinr_core.errors import BadInput
 from rinr_core.files import digest
@@ -42,6 +42,7 @@ class ModelSource:
 
     def load(self, seed: int) -> Any:
         """The frozen model on its device, with a trainable adapter."""
+        logging.disable_progress_bar()
         try:
             model = AutoModelForCausalLM.from_pretrained(
                 self.base, dtype=self.dtype, attn_implementation=attention.NAME

@@ -1,8 +1,6 @@
 """A model in this process: one frozen base, and one adapter that takes on each version of the policy in turn."""
 
-import ctypes
 import hashlib
-import platform
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +10,7 @@ from peft import get_peft_model_state_dict, set_peft_model_state_dict
 from safetensors.torch import load_file, save, save_file
 
 from rinr_core.files import digest, new_folder
+from rinr_core.models.allocator import keep_freed_memory, limit_kernel_caches, return_freed_memory
 from rinr_core.models.linear import speed_up
 from rinr_core.models.loading import ModelSource
 from rinr_core.models.local_sampler import LocalSampler
@@ -33,6 +32,7 @@ class _Policy:
 class LocalModel:
     def __init__(self, source: ModelSource, versions: Path, seed: int) -> None:
         keep_freed_memory()
+        limit_kernel_caches()
         self.network = source.load(seed)
         self._versions = versions
         self._base_id = digest(source.base, source.fingerprint, source.hardware, source.settings.max_context)
@@ -90,14 +90,6 @@ class LocalModel:
 
     def _weights_changed(self) -> None:
         self.drop_cache()
+        return_freed_memory()
         for layer in self._layers:
             layer.refresh()
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc from handing each freed tensor back to the kernel, only to fault its pages in again for the next."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3  # from malloc.h
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(mmap_threshold, 32 * 2**20)
-        mallopt(trim_threshold, 2**31 - 1)

@@ -22,13 +22,13 @@ class KVPool:
         head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
         layers, heads = config.num_hidden_layers, config.num_key_value_heads
         self.capacity = max(min_slots, max_bytes // (layers * 2 * heads * head_size * self._like.element_size()))
-        self._shape = (layers, 2, heads, self.capacity, head_size)
+        self._shape = (2, heads, self.capacity, head_size)
         self._tokens = np.zeros(self.capacity, np.int64)
         self.clear()
 
     def clear(self) -> None:
         """Forget everything and give the memory back."""
-        self._pool: Tensor | None = None
+        self._pool: list[Tensor] = []
         self._slots: dict[tuple[int, int], int] = {}  # (parent's slot, token) -> slot
         self._free = list(reversed(range(self.capacity)))
         self._computed = np.zeros(self.capacity, bool)
@@ -62,14 +62,15 @@ class KVPool:
     @torch.no_grad()
     def last_hidden(self, paths: Sequence[list[int]]) -> tuple[Tensor, list[int]]:
         """Compute what is new on these paths. Returns the state at each distinct end, and each path's row in it."""
-        if self._pool is None:
-            self._pool = self._like.new_empty(self._shape)
+        if not self._pool:
+            # A tensor for each layer is small enough to reuse the memory that training has freed.
+            self._pool = [self._like.new_empty(self._shape) for _ in range(self._model.config.num_hidden_layers)]
         tree = PrefixTree(paths)  # its tokens are slots
         ends, rows = np.unique([path[-1] for path in tree.paths], return_inverse=True)
         queries = np.union1d(np.flatnonzero(~self._computed[tree.tokens]), ends)
         slots = tree.tokens[queries]
 
-        plan = plan_blocks(tree, queries, self._like)
+        plan = plan_blocks(tree, queries, self._model)
         slot_of_node = torch.from_numpy(tree.tokens).to(self._like.device)
         plan.pool, plan.keys, plan.slots = self._pool, slot_of_node[plan.keys], slot_of_node[queries]
         hidden = hidden_states(self._model, self._tokens[slots], tree.depth[queries], plan)

@@ -24,7 +24,7 @@ def tree_logprobs(
     distinct, first, copies = np.unique(targets, return_index=True, return_inverse=True)
 
     head = model.get_output_embeddings()
-    hidden = hidden_states(model, tree.tokens, tree.depth, plan_blocks(tree, np.arange(len(tree)), head.weight))
+    hidden = hidden_states(model, tree.tokens, tree.depth, plan_blocks(tree, np.arange(len(tree)), model))
     rows, ids, spread = (torch.from_numpy(x).to(hidden.device) for x in (parents[first], tree.tokens[distinct], copies))
     logprobs, entropies = _FrozenHead.apply(hidden.index_select(0, rows), head, ids, temperature)
     return logprobs[spread], entropies[spread]

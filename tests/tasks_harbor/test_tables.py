@@ -1,0 +1,113 @@
+import json
+from pathlib import Path
+
+import pyarrow.parquet
+import pytest
+
+from rinr_core.errors import BadInput
+from tasks_harbor.from_table import Columns, tasks_from
+from tests.support import word_rows, write_jsonl
+
+ROWS = [("Sodium, in short?", "NA"), ("Bond;\nhis number?", "007"), ('The "big" one', "1e5")]
+CLEAN = 'question,answer\n"Sodium, in short?",NA\n"Bond;\nhis number?",007\n"The ""big"" one",1e5\n'
+SHARED = Path(__file__).parents[3] / "shared/data/labelled"
+
+
+def read(path, **columns):
+    return [(task.instruction, task.reference) for task in tasks_from(path, Columns(**columns))[0]]
+
+
+def saved(tmp_path, content, name="t.csv"):
+    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return tmp_path / name
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("question,answer", " Question , ANSWER"),
+        "Quiz, week 3\n\n,\n" + CLEAN.replace("NA\n", "NA\n\n,\n") + ",\n",
+        'question;answer\nSodium, in short?;NA\n"Bond;\nhis number?";007\nThe "big" one;1e5\n',
+        'question\tanswer\t\nSodium, in short?\tNA\t\n"Bond;\nhis number?"\t007\t\nThe "big" one\t1e5\t\n',
+    ],
+)
+def test_a_csv_as_people_save_it(tmp_path, content):
+    assert read(saved(tmp_path, content)) == ROWS
+
+
+def test_every_format_gives_the_same_tasks(tmp_path):
+    rows = [{"Prompt": question, "Target": answer} for question, answer in ROWS]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "t.parquet")
+    for path in (write_jsonl(tmp_path / "t.jsonl", rows), saved(tmp_path, json.dumps(rows), "t.json"), tmp_path / "t.parquet"):
+        assert read(path) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("content", "name", "message"),
+    [
+        ("", "t.csv", "has no rows"),
+        ("question,answer\n", "t.csv", "has no rows"),
+        ("a,b\n1,2\n", "t.csv", "columns a, b.*--set tasks.question=COLUMN --set tasks.answer=COLUMN"),
+        ("question,answer\nx,y\none, two,z\n", "t.csv", "line 3: 3 cells"),
+        ('question,answer\nx,y\n"open,z\nu,v\n', "t.csv", "line 3.*quotes"),
+        ("question,answer,Answer\nx,y,z\n", "t.csv", "two columns"),
+        ("question,answer\ncafé,y\n".encode("cp1252"), "t.csv", "line 2: not UTF-8"),
+        ("question;answer\nx;1,5\ny;2.5\n", "t.csv", "line 2: '1,5' has a decimal comma"),
+        ('{"text": "a", "label": "b"}\n{"text": "a', "t.jsonl", "line 2: not JSON"),
+        ('{"text": "a", "label": ["b"]}', "t.jsonl", "line 1: 'label' must be text"),
+        ('{"text": "a", "label": "b", "canary": "x"}', "t.jsonl", "canary"),
+        ("not parquet", "t.parquet", "not a readable Parquet"),
+        ("", "t.xlsx", "rinr reads tables that end in"),
+    ],
+)
+def test_bad_tables_are_refused_with_cause_and_place(tmp_path, content, name, message):
+    with pytest.raises(BadInput, match=message):
+        read(saved(tmp_path, content, name))
+
+
+def test_settings_name_unusual_columns(tmp_path):
+    path = saved(tmp_path, "Gene Name,Where,Patient\nTP53,17p,1\nBRCA1,17q,1\n")
+    tasks, _ = tasks_from(path, Columns(question="gene name", answer="Where", group="patient"))
+    assert [(t.instruction, t.reference, t.links[-1]) for t in tasks] == [("TP53", "17p", "group 1"), ("BRCA1", "17q", "group 1")]
+
+
+def test_a_question_over_several_columns_is_kept_whole(tmp_path):
+    path = write_jsonl(tmp_path / "t.jsonl", [{"instruction": "Add.", "input": "1 2", "output": 3}])
+    assert read(path) == [("Instruction: Add.\nInput: 1 2", "3")]
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        (["1,5", "1,250", "3"], ["1.5", "1.250", "3"]),
+        (["1,250", "2.5"], ["1250", "2.5"]),
+        (["6 * 3 = 18\n#### 18", "#### 1,000"], ["18", "1000"]),
+    ],
+)
+def test_numbers_are_read_by_their_column(tmp_path, written, meant):
+    path = write_jsonl(tmp_path / "t.jsonl", [{"question": "q", "answer": answer} for answer in written])
+    assert [reference for _, reference in read(path)] == meant
+
+
+def test_few_repeated_answers_are_classes_whatever_their_case(tmp_path):
+    rows = [*word_rows(30), {"text": "elm", "label": "PLANT "}, {"text": "unlabelled", "label": None}]
+    tasks, dropped = tasks_from(write_jsonl(tmp_path / "t.jsonl", rows), Columns())
+    assert tasks[-1].instruction == "Classify the text as one of: animal, plant.\n\nelm"
+    assert (tasks[-1].reference, tasks[-1].rubric[0].check, dropped.total()) == ("plant", "choice", 1)
+
+
+@pytest.mark.parametrize("answers", [("y", "x"), ("B", "A"), (1, 0), (2, 1)])
+def test_options_are_lettered_however_the_answer_names_them(tmp_path, answers):
+    path = write_jsonl(tmp_path / "t.jsonl", [{"question": "q", "choices": ["x", "y"], "answer": a} for a in answers])
+    assert read(path) == [("q\nA) x\nB) y", "B"), ("q\nA) x\nB) y", "A")]
+
+
+@pytest.mark.skipif(not SHARED.exists(), reason="the public tables are not beside this checkout")
+@pytest.mark.parametrize(
+    ("name", "count", "check"), [("trec_train", 5452, "choice"), ("scicite_train", 4000, "choice"), ("gsm8k_test", 1319, "number")]
+)
+def test_public_tables(name, count, check):
+    tasks, _ = tasks_from(SHARED / f"{name}.jsonl", Columns())
+    assert [task.rubric[0].check for task in tasks] == [check] * count

@@ -24,9 +24,9 @@ from trl import GRPOConfig, GRPOTrainer
 from rinr_core.agent.context import opening
 from rinr_core.agent.loop import Limits
 from rinr_core.harness import Harness
+from rinr_core.models.allocator import keep_freed_memory
 from rinr_core.models.loading import find_model
 from rinr_core.models.local import START, LocalModel
-from rinr_core.models.allocator import keep_freed_memory
 from rinr_core.models.settings import ModelSettings
 from rinr_core.models.token_chat import ChatFormat
 from rinr_core.prefix_tree.tree import PrefixTree

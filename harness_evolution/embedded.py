@@ -91,7 +91,7 @@ def _teach(kind: Kind, failures: int, briefing: Briefing) -> Proposal | None:
 
 
 def _choose(pool: list[Example], draws: random.Random) -> tuple[Example, ...]:
-    """Examples with different answers, or the model copies the one answer. Choice and order both matter, so both vary."""
+    """The answers differ, or the model would copy the one answer. Choice and order both matter, so both vary."""
     by_answer = defaultdict(list)
     for example in draws.sample(pool, len(pool)):
         by_answer[example[-1].text].append(example)

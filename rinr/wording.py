@@ -73,7 +73,7 @@ def what_changed(summary: Summary) -> list[str]:
         f"Model: {', then '.join(kept) or 'unchanged'}.",
     ]
     lines += [
-        f"Cycle {stage.cycle}, {stage.trained.alarm.kind}: {stage.trained.alarm.why}"
+        f"Cycle {stage.cycle}, {stage_title(stage.name)}: {stage.trained.alarm.kind}. {stage.trained.alarm.why}"
         for stage in stages
         if stage.trained and stage.trained.alarm
     ]

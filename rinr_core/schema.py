@@ -24,6 +24,9 @@ def parse(kind: type[R], data: object, where: object) -> R:
         key = ".".join(map(str, first["loc"]))
         if first["type"] == "extra_forbidden":
             raise BadInput(f"{where}: unknown key '{key}'. Did you mean '{_nearest(key, kind)}'?") from error
+        if first["type"] == "model_type" and (keys := [k for k in keys_of(kind) if k.startswith(f"{key}.")]):
+            names = ", ".join(known.removeprefix(f"{key}.") for known in keys)
+            raise BadInput(f"{where}: {key}: this is a section, with the keys {names}.") from error
         message = first["msg"].removeprefix("Value error, ")
         raise BadInput(f"{where}: {key + ': ' if key else ''}{message}.") from error
 

@@ -14,6 +14,7 @@ class Update(Record):
     passed: float | None
     groups: int
     mixed: int  # groups whose rewards differ: the only ones that teach anything
+    stuck: int  # groups that all fail with one reward
     ungraded: int
     answers: dict[str, int]  # how often the most common answers were given
     due: dict[str, int]  # how often those were right

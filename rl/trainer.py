@@ -95,7 +95,11 @@ class TreeGRPOTrainer(LightCheckpoints, GRPOTrainer):
             per_device_train_batch_size=settings.groups * settings.group_size,
             num_generations=settings.group_size,
             learning_rate=settings.learning_rate,
-            lr_scheduler_type="constant",
+            # A fresh Adam's first steps can undo a trained policy, and the weights that go to the gate should not be
+            # the last batch's whim. So the rate starts and ends low.
+            lr_scheduler_type="warmup_stable_decay",
+            warmup_steps=settings.updates // 6,
+            lr_scheduler_kwargs={"num_decay_steps": settings.updates // 2, "decay_type": "linear", "min_lr_ratio": 0.1},
             temperature=settings.temperature,
             # Dropping rows and summing micro-batches is exact for this loss, with no KL or entropy term.
             loss_type="dapo",

@@ -10,7 +10,7 @@ from rubrics.checks import plain
 from rubrics.grading import answer_of
 
 WINDOW = 5  # updates
-MIN_MIXED_SHARE = 0.1
+STUCK_SHARE = 0.12
 COLLAPSED_SHARE, COLLAPSED_EXCESS = 0.85, 0.2
 SOLVED = 0.9
 
@@ -18,6 +18,7 @@ SOLVED = 0.9
 def describe(cycle: int, number: int, trials: Sequence[Trial], group_size: int) -> Update:
     grades = [trial.grade for trial in trials if trial.grade]
     groups = [[t.grade for t in trials[at : at + group_size] if t.grade] for at in range(0, len(trials), group_size)]
+    rewards = [{grade.reward for grade in group} for group in groups]
     given = [(t.task, answer) for t in trials if t.trajectory and (answer := answer_of(t.task, t.trajectory))]
     answers = dict(Counter(answer for _, answer in given).most_common(3))
     references = Counter(plain(task.reference) for task, _ in given)
@@ -27,7 +28,8 @@ def describe(cycle: int, number: int, trials: Sequence[Trial], group_size: int) 
         reward=fmean(grade.reward for grade in grades) if grades else None,
         passed=fmean(grade.passed for grade in grades) if grades else None,
         groups=len(groups),
-        mixed=sum(len({grade.reward for grade in group}) > 1 for group in groups),
+        mixed=sum(len(distinct) > 1 for distinct in rewards),
+        stuck=sum(len(distinct) == 1 and not group[0].passed for distinct, group in zip(rewards, groups, strict=True)),
         ungraded=len(trials) - len(grades),
         answers=answers,
         due={answer: references[answer] for answer in answers},
@@ -58,11 +60,12 @@ def alarm(updates: Sequence[Update], at_end: bool = False) -> Alarm | None:
         ):
             why = f"{count / answered:.0%} of answers are '{answer}', which is right for {due[answer] / answered:.0%}."
             return Alarm(kind="collapse", why=why)
-    if mixed < MIN_MIXED_SHARE * groups:
+    # Also catches a partial collapse: once an answer is never sampled, the tasks that need it are stuck.
+    if (stuck := sum(update.stuck for update in recent)) > max(mixed, STUCK_SHARE * groups):
         cause = "gives no answer within its budget" if answered < groups else "fails the same way each time"
         why = (
-            f"In {groups - mixed} of the last {groups} groups every rollout earned the same reward, so there is "
-            f"nothing to learn from: {passed:.0%} pass, and otherwise the policy {cause}."
+            f"In {stuck} of the last {groups} groups every rollout failed with the same reward, and there is nothing "
+            f"to learn from such a group: the policy {cause}."
         )
         return Alarm(kind="no signal", why=why)
     return None

@@ -89,7 +89,7 @@ def without_quoted(groups: Iterable[Group], requests: Iterable[str]) -> list[Gro
 def split(
     tasks: Sequence[Task], settings: SplitSettings, seed: int, stored: Mapping[str, str], quoted: Sequence[str] = ()
 ) -> Splits:
-    """A group keeps the split that is stored for it. A new one gets its own from a hash, whatever other data there is."""
+    """A group keeps its stored split. A new one gets its own from a hash, whatever other data there is."""
     groups = source_groups(tasks)
     usable = {group[0].id for group in without_quoted(groups, quoted)}
     assigned = dict(stored)

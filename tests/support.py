@@ -72,7 +72,9 @@ def plain_copy(folder, adapter):
     from peft import PeftModel
 
     base = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
-    return PeftModel.from_pretrained(base, adapter, is_trainable=True).to("cuda" if torch.cuda.is_available() else "cpu")
+    return PeftModel.from_pretrained(base, adapter, is_trainable=True).to(
+        "cuda" if torch.cuda.is_available() else "cpu"
+    )
 
 
 def plain_logprobs(model, ids, scored, temperature=1.0):

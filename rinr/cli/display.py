@@ -81,7 +81,8 @@ class Display:
                 line = f"{percent(record.passed)} pass, {percent(record.finished)} finish"
             case Step() if record.proposal and record.evidence:
                 evidence, style = record.evidence, "green" if record.accepted else None
-                line = f"{wording.edit_title(record.proposal.edit)}: {evidence.verdict} ({wording.evidence_text(evidence)})"
+                title = wording.edit_title(record.proposal.edit)
+                line = f"{title}: {evidence.verdict} ({wording.evidence_text(evidence)})"
             case Step():
                 line = "the reflector has nothing more to try"
             case Update():

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from huggingface_hub.utils import enable_progress_bars
 from jinja2 import TemplateError
 from peft import LoraConfig, PeftConfig, PeftModel, get_peft_model
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, logging
@@ -43,6 +44,7 @@ class ModelSource:
     def load(self, seed: int) -> Any:
         """The frozen model on its device, with a trainable adapter."""
         logging.disable_progress_bar()
+        enable_progress_bars()  # that also hid the download's, which is worth seeing
         try:
             model = AutoModelForCausalLM.from_pretrained(
                 self.base, dtype=self.dtype, attn_implementation=attention.NAME

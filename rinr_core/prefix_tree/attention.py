@@ -42,7 +42,9 @@ class Plan:
 
     keys: Tensor  # the keys of every block, one block after the other
     masks: list[Tensor]  # a block's [queries x heads per key, keys]; additive
-    pool: list[Tensor] | None = None  # in sampling, each layer's [2, kv heads, slots, head size]; `keys` then names slots
+    pool: list[Tensor] | None = (
+        None  # in sampling, each layer's [2, kv heads, slots, head size]; `keys` then names slots
+    )
     slots: Tensor | None = None  # where the queries' own keys go in the pool
 
 

@@ -61,7 +61,9 @@ def test_edits_keep_their_bounds(edit, problem):
 
 def test_a_scope_carries_over_to_new_values():
     wanted = [f"{wording} E{i}" for wording in ("the site of", "which motif binds") for i in range(4)]
-    unwanted = [f"{wording} P{i}" for wording in ("the site of the enzyme that cloned", "the size of") for i in range(4)]
+    unwanted = [
+        f"{wording} P{i}" for wording in ("the site of the enzyme that cloned", "the size of") for i in range(4)
+    ]
     scope = learn_scope(wanted, unwanted)
     requests = ["the site of E9", "Which motif binds X?", "the site of the enzyme that cloned P9", "the size of P9"]
     assert [scope.covers(request) for request in requests] == [True, True, False, False]

@@ -22,7 +22,9 @@ OPERATIONS = {"double": lambda n: f"ref{2 * n}x", "negate": lambda n: f"ref{-n}x
 def task(operation, number):
     reference = OPERATIONS[operation](number)
     kind = Criterion(name=f"step 1: {operation}", check="format", settings={"pattern": ""}, weight=0)
-    return make_task(f"please {operation} {number} now", reference, rubric=(*build_rubric(reference), kind), family=operation)
+    return make_task(
+        f"please {operation} {number} now", reference, rubric=(*build_rubric(reference), kind), family=operation
+    )
 
 
 SPLITS = split([task(name, n) for name in OPERATIONS for n in range(1, 200)], SplitSettings(), 0, {})
@@ -83,13 +85,18 @@ def test_own_successes_become_examples_and_leave_the_train_set(tmp_path):
 
     search, harness = evolve(tmp_path, sometimes, demonstrations=0)
     quoted = set(harness.quoted_requests())
-    assert quoted and {t.instruction for t in tasks_in(SPLITS.train)} - {t.instruction for t in tasks_in(search.train)} == quoted
+    assert (
+        quoted
+        and {t.instruction for t in tasks_in(SPLITS.train)} - {t.instruction for t in tasks_in(search.train)} == quoted
+    )
 
 
 def test_a_rambling_policy_is_told_to_be_brief(tmp_path):
     def rambler(messages, _):
         _, operation, number, _ = messages[-1].text.split()
-        return f"Answer: {OPERATIONS[operation](int(number))}" if "brief" in messages[0].text else Reply("So", 9, "tokens")
+        return (
+            f"Answer: {OPERATIONS[operation](int(number))}" if "brief" in messages[0].text else Reply("So", 9, "tokens")
+        )
 
     assert "Be brief" in evolve(tmp_path, rambler)[1].instructions
 

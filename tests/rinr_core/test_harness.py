@@ -33,7 +33,9 @@ HARNESS = Harness(skills=(SKILL,))
 
 @given(texts, texts, texts, texts)
 def test_any_harness_comes_back_from_its_files_with_the_same_id(instructions, description, request, reply):
-    skill = Skill(name="a", description=f"x{description}"[:900], guidance=f"- {request!r}", examples=(exchange(request, reply),))
+    skill = Skill(
+        name="a", description=f"x{description}"[:900], guidance=f"- {request!r}", examples=(exchange(request, reply),)
+    )
     harness = Harness(instructions=f"x{instructions}", skills=(skill, SKILL))
     with tempfile.TemporaryDirectory() as folder:
         save_harness(harness, Path(folder) / "h")

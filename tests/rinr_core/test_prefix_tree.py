@@ -109,7 +109,9 @@ def test_a_sample_depends_on_neither_its_neighbours_nor_the_pool(tiny, tmp_path)
 
     plain = plain_copy(tiny, tmp_path / version)
     for (prompt, _), completion in zip(requests, alone, strict=True):
-        expected = plain_logprobs(plain, prompt + completion.ids, [False] * len(prompt) + [True] * len(completion.ids), 0.6)
+        expected = plain_logprobs(
+            plain, prompt + completion.ids, [False] * len(prompt) + [True] * len(completion.ids), 0.6
+        )
         assert completion.logprobs == pytest.approx(expected.tolist(), abs=1e-4)
 
 

@@ -44,13 +44,18 @@ def tree_step(model, rollouts, folder, **settings):
 def test_the_gradient_is_stock_trls_however_the_batch_is_cut(tiny, tmp_path, micro_batch_tokens):
     model, version = load(tiny, tmp_path)
     rows = episodes()
-    _, fast = tree_step(model, lambda _: list(zip(rows, REWARDS, strict=True)), tmp_path, micro_batch_tokens=micro_batch_tokens)
+    _, fast = tree_step(
+        model, lambda _: list(zip(rows, REWARDS, strict=True)), tmp_path, micro_batch_tokens=micro_batch_tokens
+    )
 
     starts = [row.sampled.index(True) for row in rows]
     batch = {
         "prompt_ids": [row.ids[:at] for row, at in zip(rows, starts, strict=True)],
         "completion_ids": [row.ids[at:] for row, at in zip(rows, starts, strict=True)],
-        "env_mask": [[int(s and r is not None) for s in row.sampled[at:]] for row, at, r in zip(rows, starts, REWARDS, strict=True)],
+        "env_mask": [
+            [int(s and r is not None) for s in row.sampled[at:]]
+            for row, at, r in zip(rows, starts, REWARDS, strict=True)
+        ],
         "logprobs": None,
     }
     args = GRPOConfig(

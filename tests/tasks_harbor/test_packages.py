@@ -56,7 +56,11 @@ def test_nothing_that_the_agent_sees_holds_the_answer(package):
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
-    [('"check": "answer"', '"check": "x"', "not one of"), ("expected", "expect", "settings of 'answer'"), ("true", "false", "outcome")],
+    [
+        ('"check": "answer"', '"check": "x"', "not one of"),
+        ("expected", "expect", "settings of 'answer'"),
+        ("true", "false", "outcome"),
+    ],
 )
 def test_a_badly_edited_rubric_is_refused(package, old, new, message):
     path = package / "tests/rubric.json"

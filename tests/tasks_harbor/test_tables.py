@@ -40,7 +40,11 @@ def test_a_csv_as_people_save_it(tmp_path, content):
 def test_every_format_gives_the_same_tasks(tmp_path):
     rows = [{"Prompt": question, "Target": answer} for question, answer in ROWS]
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "t.parquet")
-    for path in (write_jsonl(tmp_path / "t.jsonl", rows), saved(tmp_path, json.dumps(rows), "t.json"), tmp_path / "t.parquet"):
+    for path in (
+        write_jsonl(tmp_path / "t.jsonl", rows),
+        saved(tmp_path, json.dumps(rows), "t.json"),
+        tmp_path / "t.parquet",
+    ):
         assert read(path) == ROWS
 
 
@@ -70,7 +74,10 @@ def test_bad_tables_are_refused_with_cause_and_place(tmp_path, content, name, me
 def test_settings_name_unusual_columns(tmp_path):
     path = saved(tmp_path, "Gene Name,Where,Patient\nTP53,17p,1\nBRCA1,17q,1\n")
     tasks, _ = tasks_from(path, Columns(question="gene name", answer="Where", group="patient"))
-    assert [(t.instruction, t.reference, t.links[-1]) for t in tasks] == [("TP53", "17p", "group 1"), ("BRCA1", "17q", "group 1")]
+    assert [(t.instruction, t.reference, t.links[-1]) for t in tasks] == [
+        ("TP53", "17p", "group 1"),
+        ("BRCA1", "17q", "group 1"),
+    ]
 
 
 def test_a_question_over_several_columns_is_kept_whole(tmp_path):
@@ -106,7 +113,8 @@ def test_options_are_lettered_however_the_answer_names_them(tmp_path, answers):
 
 @pytest.mark.skipif(not SHARED.exists(), reason="the public tables are not beside this checkout")
 @pytest.mark.parametrize(
-    ("name", "count", "check"), [("trec_train", 5452, "choice"), ("scicite_train", 4000, "choice"), ("gsm8k_test", 1319, "number")]
+    ("name", "count", "check"),
+    [("trec_train", 5452, "choice"), ("scicite_train", 4000, "choice"), ("gsm8k_test", 1319, "number")],
 )
 def test_public_tables(name, count, check):
     tasks, _ = tasks_from(SHARED / f"{name}.jsonl", Columns())

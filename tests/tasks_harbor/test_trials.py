@@ -6,7 +6,11 @@ from rinr_core.harness import Harness, Scope, Skill
 from tasks_harbor.trials import TrialRunner
 from tests.support import Scripted, make_task
 
-TASKS = [make_task(f"{animal} {i}", "PRIVATE", family="PRIVATE", source="PRIVATE") for animal in ("cat", "dog") for i in range(5)]
+TASKS = [
+    make_task(f"{animal} {i}", "PRIVATE", family="PRIVATE", source="PRIVATE")
+    for animal in ("cat", "dog")
+    for i in range(5)
+]
 
 
 def test_the_policy_sees_nothing_private():

@@ -1,3 +1,0 @@
-from rinr.cli import main
-
-main()

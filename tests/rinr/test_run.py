@@ -1,0 +1,198 @@
+"""The command line, end to end, on a tiny real model."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from peft import AutoPeftModelForCausalLM
+
+from rinr.cli import main
+from tasks_harbor.splits import tasks_in
+from tasks_harbor.trials import TrialRunner
+from tests.support import word_rows, write_jsonl
+
+ROOT = Path(__file__).parents[2]
+# A shell's background job inherits an ignored SIGINT.
+HEEDING_CTRL_C = "import signal, rinr.cli; signal.signal(signal.SIGINT, signal.default_int_handler); rinr.cli.main()"
+SMALL = {
+    "cycles": 1,
+    "model.dtype": "float32",
+    "agent.max_turn_tokens": 6,
+    "evolve.steps": 2,
+    "evolve.survey": 8,
+    "train.updates": 8,
+    "train.groups": 4,
+    "train.group_size": 4,
+    "train.warm_start_updates": 40,
+    "train.warm_start_learning_rate": 0.01,
+}
+
+
+@pytest.fixture(scope="module")
+def table(tmp_path_factory):
+    rows = [{**row, "text": f"<script>{row['text']}"} for row in word_rows()]
+    return write_jsonl(tmp_path_factory.mktemp("table") / "words.jsonl", rows)
+
+
+@pytest.fixture(scope="module")
+def command(tiny, table):
+    def arguments(out, *more, name="run", **settings):
+        given = {**SMALL, **{key.replace("__", "."): value for key, value in settings.items()}}
+        pairs = [f"--set={key}={value}" for key, value in given.items() if value is not None]
+        return [name, "--tasks", str(table), "--model", str(tiny), "--out", str(out), *pairs, *map(str, more)]
+
+    return arguments
+
+
+@pytest.fixture(scope="module")
+def finished(command, tmp_path_factory):
+    assert exit_code(command(out := tmp_path_factory.mktemp("run"))) == 0
+    return out
+
+
+def exit_code(arguments):
+    with pytest.raises(SystemExit) as stop:
+        main(arguments)
+    return stop.value.code
+
+
+def summary_of(run):
+    return json.loads((run / "summary.json").read_text())
+
+
+def stages_of(run):
+    return {stage["name"]: stage for cycle in summary_of(run)["cycles"] for stage in cycle["stages"]}
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_no_signal_leads_to_a_warm_start_that_is_its_own_stage(finished):
+    summary, stages = summary_of(finished), stages_of(finished)
+    assert list(stages) == ["harness", "grpo", "warm start", "grpo after warm start"]
+    assert stages["grpo"]["trained"]["alarm"]["kind"] == "no signal" and stages["warm start"]["kept"]
+    test = summary["test"]
+    assert summary["format"] == 1 and test["before"] < 0.1 and test["after"] > 0.9 and test["p_value"] < 0.001
+    assert test["fixed"] - test["broken"] == round((test["after"] - test["before"]) * test["n"])
+    assert len(list(finished.glob("tasks/*/task.toml"))) == 200
+    assert AutoPeftModelForCausalLM.from_pretrained(finished / "policies" / summary["final"]["policy"]).peft_config
+
+
+def test_the_report_is_self_contained_and_users_text_stays_text(finished):
+    page = (finished / "report.html").read_text()
+    assert "&lt;script&gt;item" in page and "<script" not in page and "src=" not in page and "href=" not in page
+    (finished / "report.html").unlink()
+    assert exit_code(["report", str(finished)]) == 0 and (finished / "report.html").read_text() == page
+
+
+def test_a_finished_run_is_not_run_again_and_its_agent_can_be_reused(finished, command, tmp_path):
+    before, final = snapshot(finished), summary_of(finished)["final"]
+    assert exit_code(command(finished)) == 0 and snapshot(finished) == before
+    agent = ["--model", finished / "policies" / final["policy"], "--harness", finished / "harnesses" / final["harness"]]
+    assert exit_code(command(tmp_path, *agent, name="eval", cycles=None)) == 0
+    assert summary_of(tmp_path)["test"]["before"] == summary_of(finished)["test"]["after"]
+
+
+def test_the_gate_turns_a_ruined_model_away(finished, command, tmp_path):
+    policy = finished / "policies" / summary_of(finished)["final"]["policy"]
+    wild = {"train__learning_rate": 0.3, "train__temperature": 2, "train__warm_start_updates": 0}
+    assert exit_code(command(tmp_path, "--model", policy, name="train", evolve__steps=None, **wild)) == 0
+    stage, summary = stages_of(tmp_path)["grpo"], summary_of(tmp_path)
+    assert stage["gate"]["after"]["passed"] < stage["gate"]["before"]["passed"] and not stage["kept"]
+    assert summary["final"] == summary["start"]
+
+
+def test_with_nothing_to_learn_from_the_run_says_why(command, tmp_path, capsys):
+    assert exit_code(command(tmp_path, train__warm_start_updates=0)) == 0
+    assert "nothing to learn from such a group: the policy gives no answer" in capsys.readouterr().out
+    assert summary_of(tmp_path)["final"]["policy"] == "start"
+
+
+def test_test_is_read_last_and_only_train_is_trained_on(command, tmp_path, monkeypatch):
+    from rinr import runner
+
+    batches, splits, run_trials, execute = [], [], TrialRunner.run_trials, runner.execute
+
+    def recorded(self, policy, harness, tasks, *args, **options):
+        batches.append(({task.id for task in tasks}, options.get("fresh")))
+        return run_trials(self, policy, harness, tasks, *args, **options)
+
+    monkeypatch.setattr(TrialRunner, "run_trials", recorded)
+    monkeypatch.setattr(
+        runner, "execute", lambda inputs, display: splits.append(inputs.splits) or execute(inputs, display)
+    )
+    assert exit_code(command(tmp_path, train__warm_start_updates=2)) == 0
+    train, test = ({task.id for task in tasks_in(groups)} for groups in (splits[0].train, splits[0].test))
+    assert [bool(ids & test) for ids, _ in batches] == [False] * (len(batches) - 4) + [True] * 4
+    assert any(fresh for _, fresh in batches) and all(ids <= train for ids, fresh in batches if fresh)
+
+
+@pytest.mark.parametrize(("budget", "cap"), [("rollouts", 230), ("tokens", 1400)])
+def test_a_budget_ends_learning_and_is_never_overshot(command, tmp_path, budget, cap):
+    assert exit_code(command(tmp_path, **{f"budget__{budget}": cap})) == 0
+    summary = summary_of(tmp_path)
+    assert summary["budget_spent"] == f"budget.{budget}" and 0 < summary["spent"][budget] <= cap
+
+
+def test_a_run_that_is_interrupted_and_killed_ends_where_an_unbroken_one_does(finished, command, tmp_path):
+    events = tmp_path / "events.jsonl"
+    for key, stop in (("warm start/update 7", signal.SIGINT), ("after warm start/update 1", signal.SIGKILL)):
+        with subprocess.Popen(
+            [sys.executable, "-c", HEEDING_CTRL_C, *command(tmp_path)], stderr=subprocess.PIPE
+        ) as process:
+            while process.poll() is None and not (events.exists() and key in events.read_text()):
+                time.sleep(0.002)
+            process.send_signal(stop)
+            errors = process.communicate()[1]
+        assert process.returncode == (1 if stop == signal.SIGINT else -stop) and b"Traceback" not in errors
+    kept = events.read_text()
+    assert exit_code(command(tmp_path)) == 0
+    assert events.read_text().startswith(kept.rpartition("\n")[0])
+    resumed, unbroken = summary_of(tmp_path), summary_of(finished)
+    assert (resumed["final"], resumed["cycles"]) == (unbroken["final"], unbroken["cycles"])
+    assert resumed["spent"]["rollouts"] <= unbroken["spent"]["rollouts"] + 16
+
+
+def test_a_dry_run_shows_the_plan_and_writes_nothing(finished, command, tmp_path, capsys):
+    assert exit_code(command(tmp_path / "run", "--dry-run")) == 0
+    bound = int(capsys.readouterr().out.split("At most")[1].split()[0].replace(",", ""))
+    assert bound >= summary_of(finished)["spent"]["rollouts"] and not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        (["--set", "train.updats=1"], "Did you mean 'train.updates'"),
+        (["--model", "./no/such/model"], "Cannot use the model"),
+        (["--tasks", "absent.csv"], "does not exist"),
+        (["--harness", "."], "not a harness"),
+        (["--set", "budget.rollouts=10"], "gate and test alone"),
+    ],
+)
+def test_bad_input_gets_one_message_and_leaves_nothing(command, tmp_path, capsys, more, message):
+    assert exit_code(command(tmp_path / "run", *more)) == 2
+    errors = capsys.readouterr().err
+    assert message in errors and errors.count("\n") == 1 and not (tmp_path / "run").exists()
+
+
+def test_a_folder_that_holds_something_else_is_left_alone(finished, command, table, capsys):
+    before = snapshot(finished)
+    assert exit_code(command(finished, seed=1)) == 2 and "differs in seed" in capsys.readouterr().err
+    assert exit_code(command(table.parent)) == 2 and "not a run folder" in capsys.readouterr().err
+    assert snapshot(finished) == before and list(table.parent.iterdir()) == [table]
+
+
+def test_the_launcher_raises_the_real_models_reward(tmp_path):
+    launch = [sys.executable, "-m", "accelerate.commands.launch", "--num_processes", "1", "rl/train_grpo.py"]
+    quick = ["train.updates=6", "train.groups=8", "train.learning_rate=3e-4", "splits.test=0.01", "splits.gate=0.04"]
+    options = ["--config", "configs/train.yaml", "--out", tmp_path, *(f"--set={setting}" for setting in quick)]
+    subprocess.run([*launch, *options], cwd=ROOT, check=True)
+    stages = stages_of(tmp_path)
+    assert list(stages) == ["grpo"]
+    assert stages["grpo"]["gate"]["after"]["reward"] > stages["grpo"]["gate"]["before"]["reward"] + 0.05
+    assert all((update["sampler_gap"] or 0) < 0.1 for update in summary_of(tmp_path)["cycles"][0]["updates"])

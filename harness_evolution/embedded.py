@@ -40,12 +40,13 @@ def _proposals(briefing: Briefing) -> Iterator[Proposal]:
     """The most promising first."""
     failures = Counter(tuple(seen.scores) for seen in briefing.current if not seen.passed)
     edits = Counter(skill_name(edit) for edit, _ in briefing.history)
-    rejections = Counter(skill_name(edit) for edit, evidence in briefing.history if evidence.verdict != "accepted")
+    # Examples are what usually helps, so other kinds of edit wait until some have been turned down.
+    stuck = sum(evidence.verdict != "accepted" for _, evidence in briefing.history) >= 2
 
     for skill in briefing.harness.skills:
         used = [seen for seen in briefing.current if skill.name in seen.skills]
-        if len(used) >= 8 and not any(seen.passed for seen in used) and rejections[skill.name] >= 2:
-            reason = f"All {len(used)} train trials with this skill failed, and changing it has not helped."
+        if stuck and len(used) >= 8 and not any(seen.passed for seen in used):
+            reason = f"All {len(used)} train trials with this skill failed."
             yield Proposal(edit=DeleteSkill(name=skill.name), reason=reason)
 
     unfinished = sum(not seen.finished for seen in briefing.current)
@@ -54,7 +55,7 @@ def _proposals(briefing: Briefing) -> Iterator[Proposal]:
         reason=f"{unfinished} of {len(briefing.current)} train trials ran out of tokens or turns.",
     )
     rambles = unfinished > failures.total() / 2 and BE_BRIEF not in briefing.harness.instructions and not edits[None]
-    if rambles and rejections.total() >= 2:
+    if rambles and stuck:
         yield brevity
     # Attention moves on from a kind with each edit that it gets.
     for kind in sorted(failures, key=lambda kind: -failures[kind] / (1 + edits[_name(kind)])):

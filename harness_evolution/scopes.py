@@ -27,7 +27,7 @@ def _cover(right: list[frozenset[str]], wrong: list[frozenset[str]], wrong_cost:
         ranked = [
             (count - wrong_cost * misses[term], " " not in term, len(term), term)
             for term, count in hits.items()
-            if count >= MIN_SUPPORT and misses[term] <= count / 2
+            if count >= MIN_SUPPORT
         ]
         if not ranked or (best := max(ranked))[0] <= 0:
             break

@@ -85,7 +85,7 @@ def _parse_yaml(text: str, where: object) -> Any:
 
 
 def flattened(config: Config) -> dict[str, Any]:
-    settings = {}
+    settings: dict[str, Any] = {}
     for key, value in config.model_dump(mode="json").items():
         settings |= {f"{key}.{name}": v for name, v in value.items()} if isinstance(value, dict) else {key: value}
     return settings

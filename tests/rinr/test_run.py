@@ -27,8 +27,8 @@ SMALL = {
     "train.updates": 8,
     "train.groups": 4,
     "train.group_size": 4,
-    "train.warm_start_updates": 40,
-    "train.warm_start_learning_rate": 0.01,
+    "train.warm_start_updates": 90,
+    "train.warm_start_learning_rate": 0.004,
 }
 
 
@@ -50,7 +50,8 @@ def command(tiny, table):
 
 @pytest.fixture(scope="module")
 def finished(command, tmp_path_factory):
-    assert exit_code(command(out := tmp_path_factory.mktemp("run"))) == 0
+    out = tmp_path_factory.mktemp("run")
+    assert exit_code(command(out)) == 0
     return out
 
 

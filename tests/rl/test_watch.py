@@ -26,7 +26,7 @@ def updates(references, reply, count=WINDOW):
             "xxyz",
             lambda right, row: "x" if row else right,
             "collapse",
-            "94% of answers are 'x', which is right for 53%",
+            "94% of answers are 'x', which is right for 50%",
         ),
         ("xxyz", lambda right, row: "Hmm.", "no signal", "the policy gives no answer"),
         ("xxyz", lambda right, row: {"x": "y", "y": "z", "z": "z"}[right], "no signal", "fails the same way"),

@@ -61,22 +61,11 @@ class Cycles:
         settings = self.config.train
         can_warm_start = settings.warm_start_updates > 0 and any(task.solution for task in tasks_in(self.search.train))
         trained = self._train(cycle, "grpo", partial(run_grpo, settings=settings, stop_on_alarm=can_warm_start))
-        stalled = trained.alarm is not None and trained.alarm.stalled
-        if not (stalled and can_warm_start) or self.budget_spent:
-            self._offer(cycle, "grpo", Version(policy=trained.policy, harness=self.current.harness), trained)
-            return
-        # Stalled weights are a worse place to start from than those that the stage began with.
-        self.stages.append(
-            Stage(cycle=cycle, name="grpo", candidate=self.current, gate=None, kept=False, trained=trained)
-        )
-        warmed = self._train(cycle, "warm start", partial(warm_start, settings=settings))
-        self._offer(cycle, "warm start", Version(policy=warmed.policy, harness=self.current.harness), warmed)
-        if (left := settings.updates - trained.updates) and not self.budget_spent:
-            rest = settings.model_copy(update={"updates": left})
-            trained = self._train(cycle, "grpo after warm start", partial(run_grpo, settings=rest, stop_on_alarm=True))
-            self._offer(
-                cycle, "grpo after warm start", Version(policy=trained.policy, harness=self.current.harness), trained
-            )
+        if trained.alarm and trained.alarm.stalled and can_warm_start and not self.budget_spent:
+            self._train(cycle, "warm start", partial(warm_start, settings=settings))
+            if (left := settings.updates - trained.updates) and not self.budget_spent:
+                rest = settings.model_copy(update={"updates": left})
+                self._train(cycle, "grpo after warm start", partial(run_grpo, settings=rest, stop_on_alarm=True))
 
     def _train(self, cycle: int, name: StageName, method: Callable[[OuterStage, str], Trained]) -> Trained:
         self.announce(f"Cycle {cycle}: {name}")
@@ -95,6 +84,7 @@ class Cycles:
         trained = self.journal.once(key, Trained, lambda: method(stage, self.current.policy))
         shutil.rmtree(stage.checkpoints, ignore_errors=True)  # only there to resume from; the version is saved
         self.budget_spent = trained.budget_spent
+        self._offer(cycle, name, Version(policy=trained.policy, harness=self.current.harness), trained)
         return trained
 
     def _offer(self, cycle: int, name: StageName, candidate: Version, trained: Trained | None = None) -> None:

@@ -44,8 +44,7 @@ def read_inputs(config: Config, out: Path | None = None) -> Inputs:
     tools = load_tools(config.tools)
     harness = load_harness(config.harness) if config.harness else Harness()
     tasks = _read_tasks(config, tools)
-    stored = read_versioned(RunStore(config.splits.keep).splits)["links"] if config.splits.keep else {}
-    splits = split(tasks.tasks, config.splits, config.seed, stored, harness.quoted_requests())
+    splits = split(tasks.tasks, config.splits, config.seed, _earlier_splits(config), harness.quoted_requests())
 
     from rinr_core.models.loading import find_model  # imports torch, so all that can fail sooner does
 
@@ -79,6 +78,18 @@ def _read_tasks(config: Config, tools: Tools) -> TaskSet:
     with tempfile.TemporaryDirectory() as folder:
         write_logs(logs := Path(folder) / "generated-lab-logs.jsonl")
         return load_tasks(logs, config.tasks, tools, config.agent)
+
+
+def _earlier_splits(config: Config) -> dict[str, str]:
+    """An agent from an earlier run brings that run's splits, or it would be tested on what it learnt from."""
+    versions = (Path(config.model.name), config.harness)
+    runs = [RunStore(version.resolve().parent.parent) for version in versions if version and version.is_dir()]
+    runs = [run for run in runs if run.splits.exists()] + ([RunStore(config.splits.keep)] if config.splits.keep else [])
+    stored: dict[str, str] = {}
+    for run in runs:
+        for link, name in read_versioned(run.splits)["links"].items():
+            stored[link] = name if stored.get(link, name) == name else "set_aside"
+    return stored
 
 
 def _with_short_turns_for_choices(config: Config, tasks: TaskSet, tools: Tools, model: "ModelSource") -> Config:

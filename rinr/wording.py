@@ -47,11 +47,9 @@ def stage_title(name: str) -> str:
 
 
 def gate_verdict(stage: Stage) -> str:
-    if stage.gate:
-        return "kept" if stage.kept else "worse, so not kept"
-    return (
-        "stalled, so not kept" if stage.trained and stage.trained.alarm and stage.trained.alarm.stalled else "no change"
-    )
+    if not stage.gate:
+        return "no change"
+    return "kept" if stage.kept else "worse, so not kept"
 
 
 def what_changed(summary: Summary) -> list[str]:

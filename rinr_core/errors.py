@@ -1,5 +1,7 @@
 """The failures that rinr expects. Any other exception is a bug and propagates."""
 
+ATTEMPTS = 3  # at whatever meets a Fault
+
 
 class RinrError(Exception):
     """A failure whose message is all that the user needs."""

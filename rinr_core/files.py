@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -34,6 +35,11 @@ def read_text(path: Path) -> str:
         raise BadInput(f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8.") from error
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}.") from error
+
+
+def clean_text(text: str) -> str:
+    """Text that can be stored and read back: one kind of line end, and no half of a surrogate pair."""
+    return re.sub(r"\r\n?", "\n", text).encode(errors="replace").decode()
 
 
 def json_lines(path: Path, **options: Any) -> Iterator[tuple[int, Any]]:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, field_validator
 
-from rinr_core.files import digest
+from rinr_core.files import clean_text, digest
 from rinr_core.records import Message
 from rinr_core.schema import Record
 
@@ -23,7 +23,7 @@ def terms_of(request: str) -> frozenset[str]:
 
 def _as_stored(text: str) -> str:
     """Text as it comes back from a file, so that a harness keeps its id."""
-    return re.sub(r"\r\n?", "\n", text).strip()
+    return clean_text(text).strip()
 
 
 def _as_term(text: str) -> str:

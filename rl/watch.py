@@ -11,7 +11,8 @@ from rubrics.grading import answer_of
 
 WINDOW = 5  # updates
 STUCK_SHARE = 0.12
-COLLAPSED_SHARE, COLLAPSED_EXCESS = 0.85, 0.2
+COLLAPSED_SHARE = 0.85
+MIN_MISSED_GROUPS = 3  # that needed another answer
 SOLVED = 0.9
 
 
@@ -46,20 +47,20 @@ def alarm(updates: Sequence[Update], at_end: bool = False) -> Alarm | None:
     mixed, answered = sum(update.mixed for update in recent), sum(update.answered for update in recent)
     passed = fmean(update.passed or 0 for update in recent)
 
-    if passed >= SOLVED:
-        why = f"Every rollout in the last {groups} groups earned the same reward as its group, and {passed:.0%} pass"
-        return None if mixed else Alarm(kind="solved", why=f"{why}: there is nothing to learn from.")
-    given, due = (
-        sum((Counter(getattr(update, side)) for update in recent), Counter[str]()) for side in ("answers", "due")
-    )
+    given, due = Counter[str](), Counter[str]()
+    for update in recent:
+        given.update(update.answers)
+        due.update(update.due)
     for answer, count in given.most_common(1):
-        if (
-            count >= COLLAPSED_SHARE * answered
-            and count - due[answer] >= COLLAPSED_EXCESS * answered
-            and answered >= groups
-        ):
+        # Against what was due, not against a fixed share: a table's labels may be lopsided themselves.
+        others_given, others_due = answered - count, answered - due[answer]
+        enough = answered >= groups and others_due >= MIN_MISSED_GROUPS * answered / groups
+        if enough and count >= COLLAPSED_SHARE * answered and others_given < others_due / 2:
             why = f"{count / answered:.0%} of answers are '{answer}', which is right for {due[answer] / answered:.0%}."
             return Alarm(kind="collapse", why=why)
+    if passed >= SOLVED:
+        why = f"In each of the last {groups} groups all rollouts earned the same reward, as {passed:.0%} of them pass"
+        return None if mixed else Alarm(kind="solved", why=f"{why}: there is nothing to learn from.")
     # Also catches a partial collapse: once an answer is never sampled, the tasks that need it are stuck.
     if (stuck := sum(update.stuck for update in recent)) > max(mixed, STUCK_SHARE * groups):
         cause = "gives no answer within its budget" if answered < groups else "fails the same way each time"

@@ -6,6 +6,7 @@ A check takes the attempt and its criterion's settings, and says whether the cri
 import json
 import re
 import sys
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,7 +27,7 @@ def stated_answer(reply: str | None) -> str:
 
 def plain(text: str) -> str:
     """Text without the case, spacing, quotes and full stop that do not change an answer."""
-    spaced = " ".join(text.casefold().split())
+    spaced = " ".join(unicodedata.normalize("NFC", text).casefold().split())
     return spaced.lstrip(" *`\"'").rstrip(" *`\"'.") or spaced
 
 
@@ -37,17 +38,23 @@ def numbers_in(text: str) -> list[float]:
 
 def chosen(answer: str, options: Sequence[str]) -> str | None:
     """The one option that an answer names. Naming several is naming none."""
-    text, named = plain(answer), []
+    text, named = _spaced(answer), []
     # Longest first, so that "not spam" is not also "spam".
     for option in sorted(options, key=len, reverse=True):
         if plain(option) == plain(answer):
             return option
         # A lone letter counts only where it leads, as in "B) ...": elsewhere it may be a word.
-        edges = (r"^\(?", r"[.):]") if len(option) == 1 and option.isalpha() else (r"(?<![\w-])", r"(?![\w-])")
-        text, count = re.subn(re.escape(plain(option)).join(edges), " ", text)
+        is_letter = len(option) == 1 and option.isalpha()
+        edges = (r"^\(?", r"[.):]") if is_letter else (r"(?<![\w-])(?<!\d[.,])", r"(?![\w-]|[.,]\d)")
+        text, count = re.subn(re.escape(_spaced(option)).join(edges), " ", text)
         named += [option] * bool(count)
-    negated = re.search(r"\b(?:not|never|neither)\b|n't\b", text)
+    negated = re.search(r"\b(?:no|non|not|never|neither)\b|n't\b", text)
     return named[0] if len(named) == 1 and not negated else None
+
+
+def _spaced(text: str) -> str:
+    """Plain text in which non-toxic, non_toxic and non toxic are the same."""
+    return re.sub(r"(?<=[^\W\d])[-_](?=[^\W\d])", " ", plain(text))
 
 
 def answer(attempt: Attempt, *, expected: str) -> bool:

@@ -62,8 +62,11 @@ def episodes_of(conversation: Conversation) -> Iterator[Episode]:
 
 
 def whole(value: str) -> re.Pattern[str]:
-    """Finds a value where it stands by itself: 12 is not in pRL12, 120, -12 or 12.5."""
-    return re.compile(rf"(?<![\w.-]){re.escape(value)}(?!\w|\.\d)", re.I)
+    """Finds a value where it stands by itself: 12 is in "12.0", but not in pRL12, 120, -12 or 12.5."""
+    pattern = re.escape(value)
+    if number := re.fullmatch(r"(-?\d+)(?:\.(?=\d)(\d*?)0*)?", value):
+        pattern = number[1] + (rf"\.{number[2]}0*" if number[2] else r"(?:\.0+)?")
+    return re.compile(rf"(?<![\w.-]){pattern}(?!\w|\.\d)", re.I)
 
 
 def _corrected(instruction: str, correction: str) -> str:

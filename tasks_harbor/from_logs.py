@@ -9,10 +9,12 @@ The logged calls are run again, and the last result is the reference if:
 import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from rinr_core.agent.loop import Limits
-from rinr_core.agent.tools import ToolError, Tools
+from rinr_core.agent.tools import Tool, ToolError, Tools
+from rinr_core.errors import ATTEMPTS, Fault
 from rinr_core.files import digest
 from rinr_core.records import Call, Episode, Message, Task, Trajectory, normalised
 from rubrics.construction import build_rubric
@@ -50,7 +52,7 @@ def tasks_from(episodes: Iterable[Episode], tools: Tools, limits: Limits) -> tup
                 async with asyncio.timeout(limits.max_seconds):
                     replay = await _replay(episode, tools)
                 by_wording[replay.wording].append(replay)
-            except (ToolError, TimeoutError):
+            except (ToolError, Fault, TimeoutError):
                 dropped["a call failed when it was run again"] += 1
             except _Unproven as reason:
                 dropped[str(reason)] += 1
@@ -87,8 +89,15 @@ async def _replay(episode: Episode, tools: Tools) -> _Replay:
             wording = whole(normalised(str(value))).sub(f"<{name}>", wording)
         calls.append(call)
         method.append((call.tool, *origins))
-        results.append((await tool.run(call)).strip())
+        results.append((await _result(tool, call)).strip())
     return _Replay(episode, calls, results, wording, tuple(method))
+
+
+async def _result(tool: Tool, call: Call) -> str:
+    for _ in range(ATTEMPTS - 1):
+        with suppress(Fault):
+            return await tool.run(call)
+    return await tool.run(call)
 
 
 def _origin(value: str, instruction: str, results: Sequence[str]) -> int:

@@ -5,10 +5,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from rinr_core.errors import BadInput
+from rinr_core.files import clean_text
 from rubrics.checks import plain
 from tasks_harbor.tables import Row
-
-OPTIONS_NAMES = ("choices", "options")
 
 # How an answer may name the option with a given letter and text.
 CONVENTIONS: tuple[Callable[[str, str], str], ...] = (
@@ -20,18 +19,21 @@ CONVENTIONS: tuple[Callable[[str, str], str], ...] = (
 
 
 def lettered_options(
-    path: Path, rows: Sequence[Row], answers: Sequence[str]
+    path: Path, rows: Sequence[Row], columns: Sequence[str], answers: Sequence[str]
 ) -> Sequence[tuple[dict[str, str], str] | None]:
     """Each row's options by letter, and the right letter. All None if the table has no options."""
-    column = next((name for name in OPTIONS_NAMES if any(row.cells.get(name) for row in rows)), None)
-    if not column:
+    if not any(row.cells.get(name) for row in rows for name in columns):
         return [None] * len(rows)
-    lettered = []
+    lettered, column = [], ", ".join(columns)
     for row in rows:
-        options = row.cells.get(column)
+        cells = [row.cells.get(name) for name in columns]
+        options = cells[0] if len(cells) == 1 else cells
         if not isinstance(options, list) or not 2 <= len(options) <= len(string.ascii_uppercase):
-            raise BadInput(f"{path}, {row.place}: '{column}' must be a list of 2 to 26 options, in JSON or Parquet.")
-        lettered.append(dict(zip(string.ascii_uppercase, map(str, options), strict=False)))
+            raise BadInput(
+                f"{path}, {row.place}: give 2 to 26 options, as a list in '{column}' or in columns A, B, ..."
+            )
+        by_letter = zip(string.ascii_uppercase, options, strict=False)
+        lettered.append({letter: clean_text(str(text)) for letter, text in by_letter if text not in (None, "")})
 
     def read_by(convention: Callable[[str, str], str]) -> list[str]:
         return [

@@ -11,10 +11,10 @@ import tomli_w
 
 from rinr_core.errors import BadInput
 from rinr_core.files import read_text
-from rinr_core.records import Task
+from rinr_core.records import Task, Trajectory
 from rinr_core.schema import parse
 from rinr_core.store import FORMAT
-from rubrics.grading import rubric_problem
+from rubrics.grading import grade, rubric_problem
 
 IMAGE = "python:3.12.7-slim"
 DELIVERY = '\n\n---\nWrite your final reply to /app/reply.txt. End it with a line of the form "Answer: <answer>".\n'
@@ -70,6 +70,13 @@ def read_package(folder: Path) -> Task:
     )
     if problem := rubric_problem(task.rubric):
         raise BadInput(f"{folder / 'tests/rubric.json'}: {problem}.")
+    on_reply = [criterion for criterion in task.rubric if criterion.outcome and criterion.check != "tool_used"]
+    if (
+        task.solution
+        and any(c.weight for c in on_reply)
+        and not grade(on_reply, Trajectory(messages=task.solution)).passed
+    ):
+        raise BadInput(f"{folder / 'solution/turns.json'} does not pass the task's rubric. Mend it, or delete it.")
     return task
 
 

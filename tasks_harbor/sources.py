@@ -10,12 +10,13 @@ from rinr_core.errors import BadInput
 from rinr_core.records import Task
 from rinr_core.schema import Record
 from tasks_harbor import from_logs, from_table
+from tasks_harbor.columns import Columns
 from tasks_harbor.episodes import episodes_of
 from tasks_harbor.logs import reader_for
 from tasks_harbor.packages import read_package
 
 
-class TaskSettings(from_table.Columns):
+class TaskSettings(Columns):
     path: str | None = None
 
 
@@ -25,6 +26,7 @@ class Intake(Record):
     read: dict[str, int]
     tasks: int
     dropped: dict[str, int]
+    columns: str | None = None
 
 
 @dataclass(frozen=True)
@@ -33,10 +35,11 @@ class TaskSet:
     intake: Intake
 
 
-def load_tasks(path: Path, columns: from_table.Columns, tools: Tools, limits: Limits) -> TaskSet:
+def load_tasks(path: Path, columns: Columns, tools: Tools, limits: Limits) -> TaskSet:
     if not path.exists():
         raise BadInput(f"{path} does not exist.")
     files = sorted(file for file in path.iterdir() if file.is_file()) if path.is_dir() else [path]
+    layout = None
     if packages := sorted(path.glob("*/task.toml")):
         tasks, dropped = [read_package(file.parent) for file in packages], Counter[str]()
         read = {"packages": len(tasks)}
@@ -46,7 +49,7 @@ def load_tasks(path: Path, columns: from_table.Columns, tools: Tools, limits: Li
         tasks, dropped = from_logs.tasks_from(episodes, tools, limits)
         read = {"conversations": len(conversations), "episodes": len(episodes)}
     elif path.is_file():
-        tasks, dropped = from_table.tasks_from(path, columns)
+        tasks, dropped, layout = from_table.tasks_from(path, columns)
         read = {"rows": len(tasks) + dropped.total()}
     else:
         raise BadInput(
@@ -62,4 +65,7 @@ def load_tasks(path: Path, columns: from_table.Columns, tools: Tools, limits: Li
             dropped["a repeat of another task"] += 1
             task = first.model_copy(update={"links": tuple(dict.fromkeys(first.links + task.links))})
         distinct[task.id] = task
-    return TaskSet(list(distinct.values()), Intake(read=read, tasks=len(distinct), dropped=dict(dropped.most_common())))
+    intake = Intake(
+        read=read, tasks=len(distinct), dropped=dict(dropped.most_common()), columns=str(layout) if layout else None
+    )
+    return TaskSet(list(distinct.values()), intake)

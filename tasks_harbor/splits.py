@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from pydantic import Field, model_validator
@@ -51,6 +52,7 @@ def tasks_in(groups: Iterable[Group]) -> list[Task]:
     return [task for group in groups for task in group]
 
 
+@lru_cache(maxsize=2**17)
 def question_link(text: str) -> str:
     """Equal for questions that differ only in case, spacing or sentence punctuation."""
     return "question " + digest(re.findall(r"\w+|[^\s\w.,?!]", text.casefold()))
@@ -82,8 +84,9 @@ def source_groups(tasks: Sequence[Task]) -> list[Group]:
 
 def without_quoted(groups: Iterable[Group], requests: Iterable[str]) -> list[Group]:
     """A task that a skill quotes is a demonstration, and its group is never scored or trained on again."""
-    quoted = set(map(question_link, requests))
-    return [group for group in groups if all(question_link(task.instruction) not in quoted for task in group)]
+    # A table's task may be quoted with or without the line that lists its classes.
+    quoted = {question_link(text) for request in requests for text in (request, request.split("\n\n", 1)[-1])}
+    return [group for group in groups if all(quoted.isdisjoint(links_of(task)) for task in group)]
 
 
 def split(

@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,7 +27,7 @@ def column_name(name: object) -> str:
     return "_".join(str(name).casefold().split())
 
 
-def read_rows(path: Path, is_header: Callable[[Iterable[str]], bool]) -> list[Row]:
+def read_rows(path: Path, is_header: Callable[[Sequence[str]], bool]) -> list[Row]:
     match path.suffix.lower():
         case ".jsonl" | ".ndjson":
             return [_row(path, f"line {line}", value) for line, value in json_lines(path, **AS_WRITTEN)]
@@ -60,12 +60,17 @@ def _parquet(path: Path) -> list[object]:
     import pyarrow.parquet
 
     try:
-        return pyarrow.parquet.read_table(path).to_pylist()
+        table = pyarrow.parquet.read_table(path)
+        # Arrow writes a float32 as 3.1, where Python would widen it to 3.0999999046325684.
+        fields = [
+            field.with_type(pyarrow.string()) if field.type == pyarrow.float32() else field for field in table.schema
+        ]
+        return table.cast(pyarrow.schema(fields)).to_pylist()
     except (pyarrow.ArrowException, OSError) as error:
         raise BadInput(f"{path}: not a readable Parquet file ({error}).") from error
 
 
-def _delimited(path: Path, is_header: Callable[[Iterable[str]], bool]) -> list[Row]:
+def _delimited(path: Path, is_header: Callable[[Sequence[str]], bool]) -> list[Row]:
     csv.field_size_limit(MAX_CELL_CHARS)
     text = read_text(path)
     # The header is the first row that names our columns under any separator. Failing that, take the widest row,

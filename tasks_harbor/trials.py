@@ -9,7 +9,7 @@ from rinr_core.agent.context import opening
 from rinr_core.agent.loop import Limits, run_episode
 from rinr_core.agent.tools import Tools
 from rinr_core.budgets import Budget, Ledger, Spent
-from rinr_core.errors import Fault, RinrError
+from rinr_core.errors import ATTEMPTS, Fault, RinrError
 from rinr_core.files import digest
 from rinr_core.harness import Harness
 from rinr_core.models.protocols import Policy
@@ -17,7 +17,6 @@ from rinr_core.records import Message, Task, Tokens, Trajectory, Trial
 from rinr_core.trial_cache import TrialCache
 from rubrics.grading import grade
 
-ATTEMPTS = 3
 MAX_UNGRADED_SHARE, UNGRADED_ALLOWANCE = 0.1, 5
 AT_ONCE = 128
 BATCH = 256  # rollouts between writes to the cache, and so the most that a kill loses
@@ -29,6 +28,7 @@ class _Rollout:
     seed: int
     trajectory: Trajectory | None = None
     tokens: Tokens | None = None
+    fault: Fault | None = None
 
 
 @dataclass
@@ -65,11 +65,16 @@ class TrialRunner:
         missing.sort(key=lambda key: [message.text for message in rollouts[key].opening[:-1]])
         if missing:
             self.ledger.require(len(missing))
+        ungraded: list[_Rollout] = []
         for start in range(0, len(missing), BATCH):
             batch = {key: rollouts[key] for key in missing[start : start + BATCH]}
             self._roll_out(policy, list(batch.values()), temperature, start, len(missing))
             if not fresh:
                 self.cache.put({key: r.trajectory for key, r in batch.items() if r.trajectory})
+            ungraded += [rollout for rollout in batch.values() if not rollout.trajectory]
+            if len(ungraded) > max(UNGRADED_ALLOWANCE, MAX_UNGRADED_SHARE * len(rollouts)):
+                count = f"{len(ungraded)} of {len(rollouts)}"
+                raise RinrError(f"{count} trials could not be graded. The last fault: {ungraded[-1].fault}")
         # Executable checks take no longer than a look-up, so grades are not cached.
         return [
             Trial(task, r.trajectory, grade(task.rubric, r.trajectory) if r.trajectory else None, r.tokens)
@@ -77,8 +82,6 @@ class TrialRunner:
         ]
 
     def _roll_out(self, policy: Policy, batch: list[_Rollout], temperature: float, done: int, total: int) -> None:
-        faults: list[Fault] = []
-
         async def attempt(rollout: _Rollout, turnstile: asyncio.Semaphore) -> None:
             nonlocal done
             async with turnstile:
@@ -89,7 +92,7 @@ class TrialRunner:
                         rollout.trajectory, rollout.tokens = await episode, chat.tokens
                         break
                     except Fault as fault:
-                        faults.append(fault)
+                        rollout.fault = fault
             done += 1
             self.progress(done, total)
 
@@ -102,5 +105,3 @@ class TrialRunner:
         finished = [rollout.trajectory for rollout in batch if rollout.trajectory]
         ungraded = len(batch) - len(finished)
         self.ledger.charge(len(batch), sum(t.generated for t in finished), ungraded, time.monotonic() - started)
-        if ungraded > max(UNGRADED_ALLOWANCE, MAX_UNGRADED_SHARE * len(batch)):
-            raise RinrError(f"{ungraded} of {len(batch)} trials could not be graded. The last fault: {faults[-1]}")

@@ -1,5 +1,6 @@
 """The `rinr` command. It exits with 0 on success, 2 on bad input and 1 otherwise."""
 
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -18,6 +19,8 @@ QUIET_LIBRARIES = {
 def main(arguments: Sequence[str] | None = None) -> None:
     for name, value in QUIET_LIBRARIES.items():
         os.environ.setdefault(name, value)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a terminal that lacks a character must not end the run
     try:
         app(arguments, prog_name="rinr")
     except RinrError as error:

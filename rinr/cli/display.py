@@ -39,6 +39,8 @@ class Display:
         say(f"Tasks    {wording.counts(intake.read)} → {intake.tasks:,} tasks")
         for reason, count in intake.dropped.items():
             say(f"         {count:,} left out: {reason}", style="dim")
+        if intake.columns:
+            say(f"Columns  {intake.columns}")
         say(f"Splits   {wording.counts(inputs.splits.sizes)}")
         say(f"Model    {inputs.config.model.name} ({inputs.model.hardware})")
         say(f"Folder   {inputs.store.folder}{' (resuming)' if inputs.store.events.exists() else ''}")
@@ -53,7 +55,7 @@ class Display:
         parts = {
             "search": config.cycles * evolve.steps * per_edit,
             "training": config.cycles * train.updates * train.groups * train.group_size,
-            "gate": sizes["gate"] * (1 + config.cycles * (bool(evolve.steps) + 2 * bool(train.updates))),
+            "gate": sizes["gate"] * (1 + config.cycles * (bool(evolve.steps) + 3 * bool(train.updates))),
             "test": sizes["test"] * (4 if config.cycles else 1),
         }
         rollouts = sum(parts.values())

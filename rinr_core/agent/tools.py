@@ -17,7 +17,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 
 from rinr_core.agent.calls import format_call
 from rinr_core.errors import BadInput, Fault
-from rinr_core.files import digest
+from rinr_core.files import clean_text, digest
 from rinr_core.records import Call
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -59,7 +59,9 @@ class FunctionTool:
         parameters = self._signature.parameters
         if any(p.kind not in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY) for p in parameters.values()):
             raise TypeError("each parameter needs a name to be called by")
-        self._types = {n: TypeAdapter(Any if p.annotation is p.empty else p.annotation) for n, p in parameters.items()}
+        if any(p.annotation is p.empty for p in parameters.values()):
+            raise TypeError("each parameter needs a type annotation, to convert the policy's text by")
+        self._types = {name: TypeAdapter(p.annotation) for name, p in parameters.items()}
         returns = self._signature.return_annotation
         summary = " ".join((inspect.getdoc(function) or "").split("\n\n")[0].split())
 
@@ -88,13 +90,12 @@ class FunctionTool:
 
     async def run(self, call: Call) -> str:
         arguments = {name: self._typed(name, value) for name, value in call.arguments.items()}
-        future: Future[Any] = Future()
+        future: Future[str] = Future()
         future.set_running_or_notify_cancel()
         # A daemon thread, because a tool that hangs must not keep the process alive.
         threading.Thread(target=self._call, args=(arguments, future), daemon=True).start()
         wait([future], QUICK_SECONDS)
-        result = future.result() if future.done() else await asyncio.wrap_future(future)
-        return result if isinstance(result, str) else json.dumps(result, default=str, ensure_ascii=False)
+        return future.result() if future.done() else await asyncio.wrap_future(future)
 
     def _typed(self, name: str, value: Any) -> Any:
         try:
@@ -102,14 +103,21 @@ class FunctionTool:
         except ValidationError as error:
             raise ToolError(f"{name}: {error.errors()[0]['msg']}") from error
 
-    def _call(self, arguments: dict[str, Any], future: Future[Any]) -> None:
+    def _call(self, arguments: dict[str, Any], future: Future[str]) -> None:
         try:
             result = self._function(**arguments)
-            future.set_result(asyncio.run(result) if inspect.iscoroutine(result) else result)
+            future.set_result(_as_text(asyncio.run(result) if inspect.iscoroutine(result) else result))
         except Fault as fault:
             future.set_exception(fault)
         except BaseException as error:  # even sys.exit() in a tool ends only that call
             future.set_exception(ToolError(str(error) or type(error).__name__))
+
+
+def _as_text(result: object) -> str:
+    try:
+        return clean_text(result if isinstance(result, str) else json.dumps(result, ensure_ascii=False))
+    except (TypeError, ValueError):
+        return clean_text(str(result))
 
 
 def load_tools(sources: Iterable[str]) -> Tools:

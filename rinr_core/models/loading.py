@@ -8,6 +8,7 @@ import torch
 from huggingface_hub.utils import enable_progress_bars
 from jinja2 import TemplateError
 from peft import LoraConfig, PeftConfig, PeftModel, get_peft_model
+from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, logging
 
 from rinr_core.errors import BadInput
@@ -46,17 +47,20 @@ class ModelSource:
         logging.disable_progress_bar()
         enable_progress_bars()  # that also hid the download's, which is worth seeing
         try:
-            model = AutoModelForCausalLM.from_pretrained(
-                self.base, dtype=self.dtype, attn_implementation=attention.NAME
-            ).to(self.device)
+            model, found = AutoModelForCausalLM.from_pretrained(
+                self.base, dtype=self.dtype, attn_implementation=attention.NAME, output_loading_info=True
+            )
+            if missing := sorted(found["missing_keys"]):  # transformers would fill these in at random
+                raise _unusable(self.settings.name, f"its files lack {len(missing)} weights, such as {missing[0]}")
             if self.adapter:
-                return PeftModel.from_pretrained(model, self.adapter, is_trainable=True)
-        except OSError as error:
-            raise _unusable(self.settings.name, _first_line(error)) from error
+                return PeftModel.from_pretrained(model.to(self.device), self.adapter, is_trainable=True)
+        except (OSError, SafetensorError, RuntimeError, ValueError) as error:
+            raise _unusable(self.settings.name, f"its weights do not load ({_first_line(error)})") from error
         torch.manual_seed(seed)
         rank = self.settings.lora_rank
         return get_peft_model(
-            model, LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM")
+            model.to(self.device),
+            LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM"),
         )
 
 
@@ -68,6 +72,10 @@ def find_model(settings: ModelSettings) -> ModelSource:
             if not _is_plain_lora(lora):
                 raise _unusable(name, "it is not a plain LoRA adapter. Merge it into its base model first")
             name, adapter = lora.base_model_name_or_path, name
+        if Path(name).is_dir():
+            name = str(Path(name).resolve())  # a saved adapter names its base, and may be opened from anywhere
+            if not any(file.suffix in (".safetensors", ".bin") for file in Path(name).iterdir()):
+                raise _unusable(name, "the folder holds no weights")
         config, tokenizer = AutoConfig.from_pretrained(name), AutoTokenizer.from_pretrained(name)
     except (OSError, ValueError) as error:
         reason = f"it is neither a model folder nor a model that huggingface.co gave us ({_first_line(error)})"

@@ -58,6 +58,7 @@ class LocalSampler:
                 await asyncio.sleep(0)
                 await asyncio.sleep(0)
                 self._running = [request for request in self._running if not request.result.done()]
+                self._waiting = deque(request for request in self._waiting if not request.result.done())
                 self._admit()
                 if self._running:
                     self._step()

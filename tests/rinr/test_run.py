@@ -1,6 +1,7 @@
 """The command line, end to end, on a tiny real model."""
 
 import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -95,7 +96,8 @@ def test_a_finished_run_is_not_run_again_and_its_agent_can_be_reused(finished, c
     before, final = snapshot(finished), summary_of(finished)["final"]
     assert exit_code(command(finished)) == 0 and snapshot(finished) == before
     agent = ["--model", finished / "policies" / final["policy"], "--harness", finished / "harnesses" / final["harness"]]
-    assert exit_code(command(tmp_path, *agent, name="eval", cycles=None)) == 0
+    assert exit_code(command(tmp_path, *agent, name="eval", cycles=None, seed=1)) == 0
+    assert (tmp_path / "splits.json").read_text() == (finished / "splits.json").read_text()  # in spite of the seed
     assert summary_of(tmp_path)["test"]["before"] == summary_of(finished)["test"]["after"]
 
 
@@ -179,6 +181,20 @@ def test_bad_input_gets_one_message_and_leaves_nothing(command, tmp_path, capsys
     assert exit_code(command(tmp_path / "run", *more)) == 2
     errors = capsys.readouterr().err
     assert message in errors and errors.count("\n") == 1 and not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda path: path.write_bytes(path.read_bytes()[:999]), "do not load"),
+        (lambda path: path.write_bytes(path.read_bytes().replace(b"q_proj", b"x_proj")), "lack 2 weights"),
+        (Path.unlink, "holds no weights"),
+    ],
+)
+def test_a_damaged_model_is_refused(command, tiny, tmp_path, capsys, damage, message):
+    damage(shutil.copytree(tiny, tmp_path / "model") / "model.safetensors")
+    assert exit_code(command(tmp_path / "run", "--model", tmp_path / "model")) == 2
+    assert message in capsys.readouterr().err and not (tmp_path / "run").exists()
 
 
 def test_a_folder_that_holds_something_else_is_left_alone(finished, command, table, capsys):

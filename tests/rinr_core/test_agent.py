@@ -101,3 +101,6 @@ def test_only_functions_declared_pure_become_tools(tmp_path):
         load_tools([str(source)])
     source.write_text("import rinr\ndef wipe(): ...\n@rinr.pure_tool\ndef look(at: str):\n    'sees'\n")
     assert [tool.usage for tool in load_tools([str(source)]).values()] == ["look(at): sees"]
+    source.write_text("import rinr\n@rinr.pure_tool\ndef add(a, b): ...\n")
+    with pytest.raises(BadInput, match="type annotation"):
+        load_tools([str(source)])

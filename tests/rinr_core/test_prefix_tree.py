@@ -139,3 +139,17 @@ def test_a_failure_in_the_model_reaches_every_waiting_episode(tiny, tmp_path):
 def test_a_model_that_the_tree_would_get_wrong_is_refused(architecture, settings, reason, tmp_path):
     with pytest.raises(BadInput, match=reason):
         load(save_tiny_model(tmp_path, architecture, **settings), tmp_path)
+
+
+def test_a_request_that_is_cancelled_while_it_waits_harms_no_other(tiny, tmp_path):
+    model, _ = load(tiny, tmp_path)
+    sampler = LocalSampler(model.network, KVPool(model.network, 0, 64))
+
+    async def one_gives_up():
+        gone, kept = (asyncio.create_task(sampler.sample([5], Sampling(n, 0.0, 0), frozenset())) for n in (1, 2))
+        for _ in range(3):
+            await asyncio.sleep(0)
+        gone.cancel()
+        return await kept
+
+    assert len(asyncio.run(one_gives_up()).ids) == 2

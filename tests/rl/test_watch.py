@@ -31,6 +31,7 @@ def updates(references, reply, count=WINDOW):
         ("xxyz", lambda right, row: "Hmm.", "no signal", "the policy gives no answer"),
         ("xxyz", lambda right, row: {"x": "y", "y": "z", "z": "z"}[right], "no signal", "fails the same way"),
         ("xxyz", lambda right, row: right.replace("z", "y"), "no signal", "In 5 of the last 20 groups"),
+        ("x" * 15 + "y", lambda right, row: "x", "collapse", "100% of answers"),
         ("xxyz", lambda right, row: right, "solved", "nothing to learn from"),
     ],
 )

@@ -41,6 +41,11 @@ def graded(reply, reference, options=(), method=(), **trajectory):
         ("spam, not spam, C++", "spam", KINDS, False),
         ("Answer: B) a cat", "B", "ABC", True),
         ("A cat, I think", "A", "ABC", False),
+        ("no spam", "spam", ["spam", "ham"], False),
+        ("non toxic", "non-toxic", ["toxic", "non-toxic"], True),
+        ("very positive", "positive", ["positive", "very_positive"], False),
+        ("1.7", "1", ["0", "1"], False),
+        ("Answer: cafe\u0301", "caf\xe9", (), True),
         ("", "spam", KINDS, False),
     ],
 )

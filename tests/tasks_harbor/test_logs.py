@@ -9,8 +9,8 @@ from rinr_core.agent.loop import Limits
 from rinr_core.agent.tools import load_tools
 from rinr_core.errors import BadInput
 from rinr_core.records import Conversation, LogMessage
-from tasks_harbor.episodes import episodes_of
-from tasks_harbor.from_table import Columns
+from tasks_harbor.columns import Columns
+from tasks_harbor.episodes import episodes_of, whole
 from tasks_harbor.sources import load_tasks
 from tests.support import write_jsonl
 
@@ -88,3 +88,16 @@ def test_a_broken_conversation_is_named_by_line(tmp_path):
 def test_turns_are_folded_into_one_instruction_for_each_goal(turns, instructions):
     messages = [LogMessage(role="assistant" if at % 2 else "user", text=text) for at, text in enumerate(turns)]
     assert [episode.instruction for episode in episodes_of(Conversation(source="", messages=messages))] == instructions
+
+
+@pytest.mark.parametrize(
+    ("value", "text", "found"),
+    [("10.0", "Halve 10.", True), ("2.5", "2.50 ml", True), ("10", "100 or 10.5", False), ("12", "pRL12", False)],
+)
+def test_a_value_is_found_however_it_is_spelt_and_only_whole(value, text, found):
+    assert bool(whole(value).search(text)) is found
+
+
+def test_half_an_emoji_loses_no_conversation(tmp_path):
+    rows = [asked("EcoRI", "GAATTC \ud83d"), asked("BamHI", "GGATCC"), asked("XhoI", "x", called="\ud83d")]
+    assert len(tasks_of(write_jsonl(tmp_path / "logs.jsonl", rows)).tasks) == 2

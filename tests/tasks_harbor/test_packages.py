@@ -60,6 +60,7 @@ def test_nothing_that_the_agent_sees_holds_the_answer(package):
         ('"check": "answer"', '"check": "x"', "not one of"),
         ("expected", "expect", "settings of 'answer'"),
         ("true", "false", "outcome"),
+        ("touch", "other", "does not pass"),
     ],
 )
 def test_a_badly_edited_rubric_is_refused(package, old, new, message):

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rinr_core.errors import BadInput
-from tasks_harbor.splits import NAMES, SplitSettings, source_groups, split, tasks_in
+from tasks_harbor.splits import NAMES, SplitSettings, question_link, source_groups, split, tasks_in
 from tests.support import make_task
 
 TASKS = [make_task(f"question {i}", links=(f"chat {i // 2}",)) for i in range(400)]
@@ -49,3 +49,9 @@ def test_a_group_that_the_given_harness_quotes_is_never_scored():
 def test_too_few_groups_are_refused():
     with pytest.raises(BadInput, match="80 tasks in 40 independent source groups"):
         split(TASKS[:80], SplitSettings(), 0, {})
+
+
+def test_a_table_row_is_set_aside_however_it_is_quoted():
+    row = make_task("One of: a, b.\n\nelm", links=(question_link("elm"),))
+    for quote in ("Elm", "One of: a, b, c.\n\nelm"):
+        assert split([*TASKS, row], SplitSettings(), 0, {}, [quote]).set_aside == [(row,)]

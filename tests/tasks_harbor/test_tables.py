@@ -5,7 +5,8 @@ import pyarrow.parquet
 import pytest
 
 from rinr_core.errors import BadInput
-from tasks_harbor.from_table import Columns, tasks_from
+from tasks_harbor.columns import Columns
+from tasks_harbor.from_table import tasks_from
 from tests.support import word_rows, write_jsonl
 
 ROWS = [("Sodium, in short?", "NA"), ("Bond;\nhis number?", "007"), ('The "big" one', "1e5")]
@@ -62,6 +63,8 @@ def test_every_format_gives_the_same_tasks(tmp_path):
         ('{"text": "a", "label": "b"}\n{"text": "a', "t.jsonl", "line 2: not JSON"),
         ('{"text": "a", "label": ["b"]}', "t.jsonl", "line 1: 'label' must be text"),
         ('{"text": "a", "label": "b", "canary": "x"}', "t.jsonl", "canary"),
+        ("instruction,output,text\nq,a,q a\n", "t.csv", "question could be instruction or text"),
+        ("prompt,response,label\nq,a,good\n", "t.csv", "answer could be response or label"),
         ("not parquet", "t.parquet", "not a readable Parquet"),
         ("", "t.xlsx", "rinr reads tables that end in"),
     ],
@@ -73,8 +76,8 @@ def test_bad_tables_are_refused_with_cause_and_place(tmp_path, content, name, me
 
 def test_settings_name_unusual_columns(tmp_path):
     path = saved(tmp_path, "Gene Name,Where,Patient\nTP53,17p,1\nBRCA1,17q,1\n")
-    tasks, _ = tasks_from(path, Columns(question="gene name", answer="Where", group="patient"))
-    assert [(t.instruction, t.reference, t.links[-1]) for t in tasks] == [
+    tasks, *_ = tasks_from(path, Columns(question="gene name", answer="Where", group="patient"))
+    assert [(t.instruction, t.reference, t.links[0]) for t in tasks] == [
         ("TP53", "17p", "group 1"),
         ("BRCA1", "17q", "group 1"),
     ]
@@ -89,6 +92,7 @@ def test_a_question_over_several_columns_is_kept_whole(tmp_path):
     ("written", "meant"),
     [
         (["1,5", "1,250", "3"], ["1.5", "1.250", "3"]),
+        (["1\xa0234,5", "\u22123"], ["1234.5", "-3"]),
         (["1,250", "2.5"], ["1250", "2.5"]),
         (["6 * 3 = 18\n#### 18", "#### 1,000"], ["18", "1000"]),
     ],
@@ -100,7 +104,7 @@ def test_numbers_are_read_by_their_column(tmp_path, written, meant):
 
 def test_few_repeated_answers_are_classes_whatever_their_case(tmp_path):
     rows = [*word_rows(30), {"text": "elm", "label": "PLANT "}, {"text": "unlabelled", "label": None}]
-    tasks, dropped = tasks_from(write_jsonl(tmp_path / "t.jsonl", rows), Columns())
+    tasks, dropped, _ = tasks_from(write_jsonl(tmp_path / "t.jsonl", rows), Columns())
     assert tasks[-1].instruction == "Classify the text as one of: animal, plant.\n\nelm"
     assert (tasks[-1].reference, tasks[-1].rubric[0].check, dropped.total()) == ("plant", "choice", 1)
 
@@ -117,5 +121,18 @@ def test_options_are_lettered_however_the_answer_names_them(tmp_path, answers):
     [("trec_train", 5452, "choice"), ("scicite_train", 4000, "choice"), ("gsm8k_test", 1319, "number")],
 )
 def test_public_tables(name, count, check):
-    tasks, _ = tasks_from(SHARED / f"{name}.jsonl", Columns())
+    tasks, *_ = tasks_from(SHARED / f"{name}.jsonl", Columns())
     assert [task.rubric[0].check for task in tasks] == [check] * count
+
+
+def test_options_may_have_a_column_each(tmp_path):
+    assert read(saved(tmp_path, "question,A,B,C,answer\nq,x,y,z,C\nr,u,v,,A\n")) == [
+        ("q\nA) x\nB) y\nC) z", "C"),
+        ("r\nA) u\nB) v", "A"),
+    ]
+
+
+def test_a_float32_answer_is_the_number_that_was_meant(tmp_path):
+    table = pyarrow.table({"question": ["q"], "answer": pyarrow.array([3.1], pyarrow.float32())})
+    pyarrow.parquet.write_table(table, tmp_path / "t.parquet")
+    assert read(tmp_path / "t.parquet") == [("q", "3.1")]

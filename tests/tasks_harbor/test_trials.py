@@ -54,3 +54,14 @@ def test_too_many_faults_stop_the_run():
 
     with pytest.raises(RinrError, match=r"10 of 10 trials.*server down"):
         TrialRunner({}, Limits()).run_trials(Scripted(down), Harness(), TASKS)
+
+
+def test_a_share_of_faults_that_was_tolerated_stays_so_when_the_rest_is_cached():
+    def patchy(messages, _):
+        if int(messages[-1].text) < 7:
+            raise Fault("no such record")
+        return "no"
+
+    runner, tasks = TrialRunner({}, Limits()), [make_task(str(i)) for i in range(100)]
+    for _ in range(2):
+        assert sum(not trial.grade for trial in runner.run_trials(Scripted(patchy), Harness(), tasks)) == 7

@@ -1,8 +1,8 @@
-"""One whole GRPO step (sample, score, update), rinr beside stock GRPOTrainer.
+"""One whole GRPO step (sample, score, update), rinr beside stock GRPOTrainer, on the CPU.
 
 Both sides get the same model, precision, adapter, prompts, batch and allocator settings, and each runs in a process
-of its own. Both generate to the same fixed length, and the rewards leave no advantage at zero. TRL runs without
-gradient checkpointing at several micro-batch sizes, and its best time counts.
+of its own. Both generate to the same fixed length, and the rewards leave no advantage at zero. TRL runs in each of
+the settings in TRL_SETTINGS, and its best sampling time and its best update time count, even from different settings.
 """
 
 import argparse
@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 
 from datasets import Dataset
-from peft import LoraConfig
+from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForCausalLM, TrainerCallback
 from trl import GRPOConfig, GRPOTrainer
 
@@ -39,7 +39,13 @@ from tasks_harbor.trials import TrialRunner
 HARNESS_TOKENS, TASK_TOKENS, COMPLETION_TOKENS = 512, 48, 32
 GROUPS, GROUP_SIZE = 4, 8
 LEARNING_RATE = 1e-5
-TRL_MICRO_BATCHES = (2, 4, 8)
+
+# What was quickest for TRL on a CPU: no checkpointing, no autocast, a static cache, one row at a time, and adapter
+# weights in the base's precision (rinr keeps them in fp32). docs/benchmarks.md lists what else was tried.
+TRL_SETTINGS = {
+    "sdpa": {"attention": "sdpa", "micro_batch": 1},
+    "eager": {"attention": "eager", "micro_batch": 1},
+}
 
 
 class Stopwatch(TrainerCallback):
@@ -59,7 +65,12 @@ class Stopwatch(TrainerCallback):
         """Medians, without the first step, which warms the kernels up."""
         steps = [end - start for start, end in zip(self.ends[1:], self.ends[2:], strict=False)]
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        return {"s": statistics.median(steps), "sample_s": statistics.median(self.sampling[1:]), "peak_gb": peak / 1e9}
+        updates = [step - sampling for step, sampling in zip(steps, self.sampling[1:], strict=True)]
+        return {
+            "sample_s": statistics.median(self.sampling[1:]),
+            "update_s": statistics.median(updates),
+            "peak_gb": peak / 1e9,
+        }
 
 
 def workload(tokenizer, steps):
@@ -109,7 +120,7 @@ def time_rinr(source, steps, folder):
     return {**watch.figures(), "token_ratio": statistics.mean(ratios)}
 
 
-def time_trl(source, steps, folder, micro_batch, autocast):
+def time_trl(source, steps, folder, attention, micro_batch):
     keep_freed_memory()
     _, _, prompts = workload(source.tokenizer, steps)
     watch, rank = Stopwatch(), source.settings.lora_rank
@@ -121,8 +132,9 @@ def time_trl(source, steps, folder, micro_batch, autocast):
 
     args = GRPOConfig(
         str(folder),
-        use_cpu=source.device == "cpu",
-        bf16=autocast,
+        use_cpu=True,
+        bf16=False,
+        cache_implementation="static",
         activation_checkpointing=False,
         per_device_train_batch_size=micro_batch,
         gradient_accumulation_steps=GROUPS * GROUP_SIZE // micro_batch,
@@ -137,13 +149,14 @@ def time_trl(source, steps, folder, micro_batch, autocast):
         disable_tqdm=True,
     )
     rows = [{"prompt": [{"role": m.role, "content": m.text} for m in prompt]} for prompt in prompts]
+    base = AutoModelForCausalLM.from_pretrained(source.base, dtype=source.dtype, attn_implementation=attention)
+    lora = LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM")
     GRPOTrainer(
-        AutoModelForCausalLM.from_pretrained(source.base, dtype=source.dtype),
+        get_peft_model(base, lora, autocast_adapter_dtype=False),
         reward,
         args,
         Dataset.from_list(rows),
         processing_class=source.tokenizer,
-        peft_config=LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM"),
         callbacks=[watch],
     ).train()
     return watch.figures()
@@ -152,42 +165,34 @@ def time_trl(source, steps, folder, micro_batch, autocast):
 def in_own_process(side, steps):
     command = [sys.executable, __file__, "--side", side, "--steps", str(steps)]
     figures = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.splitlines()[-1])
-    print(f"{side}: {figures['s']:.2f} s a step, {figures['sample_s']:.2f} s of it sampling", file=sys.stderr)
+    print(f"{side}: sampling {figures['sample_s']:.2f} s, update {figures['update_s']:.2f} s", file=sys.stderr)
     return figures
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--json", action="store_true", help="end with one flat JSON object")
-    parser.add_argument("--side", help="time one side only: rinr, or trl-N for a micro-batch of N")
+    parser.add_argument("--side", choices=["rinr", *TRL_SETTINGS], help="time only rinr, or TRL in one setting")
     parser.add_argument("--steps", type=int, default=3, help="steps for each side, one of which is the warm-up")
     options = parser.parse_args()
     if options.side:
-        source = find_model(ModelSettings())
+        source = find_model(ModelSettings(device="cpu"))
         with tempfile.TemporaryDirectory() as folder:
             if options.side == "rinr":
                 figures = time_rinr(source, options.steps, Path(folder))
             else:
-                micro_batch = int(options.side.split("-")[1])
-                figures = time_trl(
-                    source,
-                    options.steps,
-                    Path(folder),
-                    micro_batch,
-                    "noac" not in options.side and "bfloat16" in str(source.dtype),
-                )
+                figures = time_trl(source, options.steps, Path(folder), **TRL_SETTINGS[options.side])
         print(json.dumps(figures))
         return
 
     ours = in_own_process("rinr", 2 * options.steps)
-    stock = {size: in_own_process(f"trl-{size}", options.steps) for size in TRL_MICRO_BATCHES}
-    size, best = min(stock.items(), key=lambda item: item[1]["s"])
+    stock = [in_own_process(name, options.steps) for name in TRL_SETTINGS]
+    best = {name: min(figures[name] for figures in stock) for name in stock[0]}
     figures = {
-        "harness_step": best["s"] / ours["s"],
+        "harness_step": (best["sample_s"] + best["update_s"]) / (ours["sample_s"] + ours["update_s"]),
         "harness_step_sampling": best["sample_s"] / ours["sample_s"],
-        "harness_step_update": (best["s"] - best["sample_s"]) / (ours["s"] - ours["sample_s"]),
+        "harness_step_update": best["update_s"] / ours["update_s"],
         "harness_step_token_ratio": ours.pop("token_ratio"),
-        "harness_step_trl_micro_batch": size,
         **{f"harness_step_rinr_{name}": value for name, value in ours.items()},
         **{f"harness_step_trl_{name}": value for name, value in best.items()},
     }

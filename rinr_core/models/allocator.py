@@ -22,6 +22,6 @@ def keep_freed_memory() -> None:
 
 
 def return_freed_memory() -> None:
-    """Once a step, so that the gaps in a heap that is never trimmed do not add up."""
+    """Once a stage, so that the gaps in a heap that is never trimmed do not add up."""
     if _GLIBC:
         _GLIBC.malloc_trim(0)

@@ -52,21 +52,20 @@ class AdaptedLinear:
     def refresh(self) -> None:
         """Take up the adapter's current weights for sampling."""
         with torch.no_grad():
-            self._for_sampling = self._factors() if self._up.any() else None
+            down, up = self._factors()
+            self._for_sampling = (down.T, up.T) if up.any() else None
 
     def _factors(self) -> tuple[Tensor, Tensor]:
         return self._down.to(self._dtype), (self._up * self._scale).to(self._dtype)
 
     def __call__(self, x: Tensor) -> Tensor:
-        rows = x.flatten(0, -2)
         if torch.is_grad_enabled():
-            y = _Adapted.apply(rows, self._base, *self._factors())
-        else:
-            y = self._base(rows)
-            if self._for_sampling:
-                down, up = self._for_sampling
-                y.addmm_(linear(rows, down), up.T)
-        return y.view(*x.shape[:-1], -1)
+            return _Adapted.apply(x.flatten(0, -2), self._base, *self._factors()).view(*x.shape[:-1], -1)
+        y = self._base(x)
+        if self._for_sampling:
+            down, up = self._for_sampling
+            y[0].addmm_(x[0].mm(down), up)  # a tree is a batch of one
+        return y
 
 
 class _Adapted(torch.autograd.Function):

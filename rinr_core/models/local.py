@@ -59,6 +59,7 @@ class LocalModel:
         self._activate(version)
         self._active = None
         self.drop_cache()
+        return_freed_memory()
 
     def policy_in_training(self) -> Policy:
         """The adapter as it is right now; good until the next update."""
@@ -90,6 +91,5 @@ class LocalModel:
 
     def _weights_changed(self) -> None:
         self.drop_cache()
-        return_freed_memory()
         for layer in self._layers:
             layer.refresh()

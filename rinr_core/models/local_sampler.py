@@ -91,7 +91,7 @@ class LocalSampler:
                 self._pool.keep_only([*resuming, *(running.path for running in self._running)])
                 evicted = True
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def _step(self) -> None:
         hidden, rows = self._pool.last_hidden([request.path for request in self._running])
         # Identical samples share one distribution.

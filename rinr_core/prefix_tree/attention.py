@@ -1,7 +1,8 @@
 """Attention over a prefix tree: queries go in blocks, and each block gathers the keys that it can see."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -36,65 +37,79 @@ def unsupported(config: Any) -> str | None:
     return None
 
 
+class Block(NamedTuple):
+    mask: Tensor  # additive, [queries x heads per key, keys]
+    common: int  # every query sees this many of the first keys
+
+
 @dataclass
 class Plan:
     """What each layer's attention does in one forward pass."""
 
-    keys: Tensor  # the keys of every block, one block after the other
-    masks: list[Tensor]  # a block's [queries x heads per key, keys]; additive
-    pool: list[Tensor] | None = (
-        None  # in sampling, each layer's [2, kv heads, slots, head size]; `keys` then names slots
-    )
+    blocks: list[Block]
+    keys: Tensor  # rows of a [nodes x kv heads, head size] matrix, by block, then head, then key
+    pool: list[Tensor] | None = None  # in sampling, each layer's [2, slots, kv heads, head size]
     slots: Tensor | None = None  # where the queries' own keys go in the pool
 
 
-def plan_blocks(tree: PrefixTree, queries: Indices, model: Any) -> Plan:
-    """Cut `queries`, which are ascending nodes, where the pairs that a mask would throw away cost the least."""
-    like = model.get_output_embeddings().weight
-    heads_per_key = model.config.num_attention_heads // model.config.num_key_value_heads
-    keys, masks = [], []
+def plan_blocks(tree: PrefixTree, queries: Indices, model: Any, homes: Indices | None = None) -> Plan:
+    """Cut `queries`, which are ascending nodes, where the pairs that a mask would throw away cost the least.
+
+    `homes` says where each node's key is stored, if not at the node's own number.
+    """
+    like, kv_heads = model.get_output_embeddings().weight, model.config.num_key_value_heads
+    keys, blocks = [], []
     while len(queries):
         ahead = queries[:MAX_BLOCK]
         rows = np.arange(1, len(ahead) + 1)
         seen = tree.depth[ahead[0]] + ahead - ahead[0] + 1  # the first query's ancestors, then all nodes up to the last
         waste = seen * (rows + KEY_COST) + BLOCK_COST[like.device.type] - np.cumsum(tree.depth[ahead] + 1)
         block, queries = np.split(queries, [int(np.argmin(waste / rows)) + 1])
+
         visible = np.flatnonzero(tree.subtree_end[: block[-1] + 1] > block[0])
         hidden = (visible > block[:, None]) | (tree.subtree_end[visible] <= block[:, None])
         padding = -len(visible) % KEYS_MULTIPLE
-        hidden = np.pad(hidden, ((0, 0), (0, padding)), constant_values=True).repeat(heads_per_key, 0)
-        keys.append(np.pad(visible, (0, padding), "edge"))
-        masks.append(like.new_zeros(hidden.shape).masked_fill_(torch.from_numpy(hidden).to(like.device), -torch.inf))
-    return Plan(torch.from_numpy(np.concatenate(keys)).to(like.device), masks)
+        stored = np.pad(visible if homes is None else homes[visible], (0, padding), "edge")
+        keys.append((stored * kv_heads + np.arange(kv_heads)[:, None]).ravel())
+        masked = torch.from_numpy(np.pad(hidden, ((0, 0), (0, padding)), constant_values=True)).to(like.device)
+        mask = like.new_zeros(masked.shape).masked_fill_(masked, -torch.inf)
+        common = int((~hidden.any(0)).sum())  # the ancestors that all share, which come first
+        blocks.append(Block(mask.repeat_interleave(model.config.num_attention_heads // kv_heads, 0), common))
+    return Plan(blocks, torch.from_numpy(np.concatenate(keys)).to(like.device))
 
 
 def tree_attention(
     module: Any, query: Tensor, key: Tensor, value: Tensor, _mask: None, *, scaling: float, tree_plan: Plan, **_: Any
 ) -> tuple[Tensor, None]:
     """Takes [1, heads, nodes, head size] and returns [1, nodes, heads, head size], as transformers expects."""
-    plan, key, value = tree_plan, key[0], value[0]
-    if plan.pool is not None and plan.slots is not None:
-        key = plan.pool[module.layer_idx][0].index_copy_(1, plan.slots, key)
-        value = plan.pool[module.layer_idx][1].index_copy_(1, plan.slots, value)
+    plan, (heads, nodes, size), kv_heads = tree_plan, query.shape[1:], key.size(1)
+
+    def by_block(states: Tensor, side: int) -> Sequence[Tensor]:
+        stored = states[0].transpose(0, 1)
+        if plan.pool is not None and plan.slots is not None:
+            stored = plan.pool[module.layer_idx][side].index_copy_(0, plan.slots, stored)
+        parts = stored.flatten(0, 1).index_select(0, plan.keys).split([kv_heads * b.mask.size(1) for b in plan.blocks])
+        return [part.view(kv_heads, -1, size) for part in parts]
+
     # The heads that share a key become neighbouring rows, so that one product serves them all.
-    heads, nodes, size = query.shape[1:]
-    folded = query[0].unflatten(0, (len(key), -1)).transpose(1, 2).reshape(len(key), -1, size)
-    rows, columns = zip(*(mask.shape for mask in plan.masks), strict=True)
-    blocks = zip(
-        folded.split(rows, 1),
-        key.index_select(1, plan.keys).split(columns, 1),
-        value.index_select(1, plan.keys).split(columns, 1),
-        plan.masks,
-        strict=True,
-    )
-    output = torch.cat([_attend(*block, scaling) for block in blocks], 1)
+    folded = query[0].unflatten(0, (kv_heads, -1)).transpose(1, 2).reshape(kv_heads, -1, size) * scaling
+    queries = folded.split([len(block.mask) for block in plan.blocks], 1)
+    output = torch.cat(list(map(_attend, queries, by_block(key, 0), by_block(value, 1), plan.blocks)), 1)
     return output.unflatten(1, (nodes, -1)).transpose(0, 1).reshape(1, nodes, heads, size), None
 
 
-def _attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float) -> Tensor:
-    if query.is_cpu:
-        return _PlainAttention.apply(query, key, value, mask, scale)
-    return scaled_dot_product_attention(query[None], key[None], value[None], mask, scale=scale)[0]
+def _attend(query: Tensor, key: Tensor, value: Tensor, block: Block) -> Tensor:
+    if not query.is_cpu:
+        return scaled_dot_product_attention(query[None], key[None], value[None], block.mask, scale=1.0)[0]
+    if torch.is_grad_enabled():
+        return _PlainAttention.apply(query.contiguous(), key, value, block)
+    return _weights(query, key, block).bmm(value)
+
+
+def _weights(query: Tensor, key: Tensor, block: Block) -> Tensor:
+    scores = query.bmm(key.mT)
+    scores[..., block.common :].add_(block.mask[:, block.common :])
+    return scores.softmax(-1)
 
 
 class _PlainAttention(torch.autograd.Function):
@@ -104,17 +119,17 @@ class _PlainAttention(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, mask: Tensor, scale: float) -> Tensor:
-        ctx.save_for_backward(query, key, value, mask)
-        ctx.scale = scale
-        return torch.baddbmm(mask, query, key.mT, alpha=scale).softmax(-1) @ value
+    def forward(ctx: Any, query: Tensor, key: Tensor, value: Tensor, block: Block) -> Tensor:
+        ctx.save_for_backward(query, key, value)
+        ctx.block = block
+        return _weights(query, key, block).bmm(value)
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, Tensor, None, None]:
-        (query, key, value, mask), d_output = ctx.saved_tensors, gradients[0].contiguous()
-        weights = torch.baddbmm(mask, query, key.mT, alpha=ctx.scale).softmax(-1)
-        d_scores = torch._softmax_backward_data(d_output @ value.mT, weights, -1, weights.dtype)
-        return (d_scores @ key).mul_(ctx.scale), d_scores.mT @ (query * ctx.scale), weights.mT @ d_output, None, None
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
+        (query, key, value), d_output = ctx.saved_tensors, gradients[0].contiguous()
+        weights = _weights(query, key, ctx.block)
+        d_scores = torch._softmax_backward_data(d_output.bmm(value.mT), weights, -1, weights.dtype)
+        return d_scores.bmm(key), d_scores.mT.bmm(query), weights.mT.bmm(d_output), None
 
 
 def hidden_states(model: Any, tokens: Indices, depth: Indices, plan: Plan) -> Tensor:

@@ -22,7 +22,7 @@ class KVPool:
         head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
         layers, heads = config.num_hidden_layers, config.num_key_value_heads
         self.capacity = max(min_slots, max_bytes // (layers * 2 * heads * head_size * self._like.element_size()))
-        self._shape = (2, heads, self.capacity, head_size)
+        self._shape = (2, self.capacity, heads, head_size)
         self._tokens = np.zeros(self.capacity, np.int64)
         self.clear()
 
@@ -59,7 +59,7 @@ class KVPool:
         self._slots = {edge: slot for edge, slot in self._slots.items() if slot in kept}
         self._free = [slot for slot in reversed(range(self.capacity)) if slot not in kept]
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def last_hidden(self, paths: Sequence[list[int]]) -> tuple[Tensor, list[int]]:
         """Compute what is new on these paths. Returns the state at each distinct end, and each path's row in it."""
         if not self._pool:
@@ -70,9 +70,8 @@ class KVPool:
         queries = np.union1d(np.flatnonzero(~self._computed[tree.tokens]), ends)
         slots = tree.tokens[queries]
 
-        plan = plan_blocks(tree, queries, self._model)
-        slot_of_node = torch.from_numpy(tree.tokens).to(self._like.device)
-        plan.pool, plan.keys, plan.slots = self._pool, slot_of_node[plan.keys], slot_of_node[queries]
+        plan = plan_blocks(tree, queries, self._model, homes=tree.tokens)
+        plan.pool, plan.slots = self._pool, torch.from_numpy(slots).to(self._like.device)
         hidden = hidden_states(self._model, self._tokens[slots], tree.depth[queries], plan)
         self._computed[slots] = True
         return hidden[np.searchsorted(queries, ends)], rows.tolist()

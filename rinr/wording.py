@@ -49,7 +49,9 @@ def stage_title(name: str) -> str:
 def gate_verdict(stage: Stage) -> str:
     if not stage.gate:
         return "no change"
-    return "kept" if stage.kept else "worse, so not kept"
+    if stage.kept:
+        return "kept"
+    return f"{'lower reward' if stage.gate.fixed == stage.gate.broken else 'worse'}, so not kept"
 
 
 def what_changed(summary: Summary) -> list[str]:

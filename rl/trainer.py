@@ -52,16 +52,12 @@ def micro_batch_tokens(network: Any, settings: TrainSettings) -> int:
     if settings.micro_batch_tokens:
         return settings.micro_batch_tokens
     config, weight = network.config, network.get_output_embeddings().weight
-    per_node = (
-        config.num_hidden_layers * (18 * config.hidden_size + 4 * config.intermediate_size) * weight.element_size()
-    )
+    # About what a layer keeps for its backward pass.
+    values = 18 * config.hidden_size + 4 * config.intermediate_size
+    per_node = config.num_hidden_layers * values * weight.element_size()
     if weight.is_cuda:
-        return max(
-            1,
-            (torch.cuda.get_device_properties(weight.device).total_memory - torch.cuda.memory_allocated())
-            // 3
-            // per_node,
-        )
+        free = torch.cuda.get_device_properties(weight.device).total_memory - torch.cuda.memory_allocated()
+        return max(1, free // 3 // per_node)
     return max(1024, CPU_ACTIVATION_BYTES // per_node)
 
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 from collections.abc import Callable, Sequence
 from itertools import islice
 from pathlib import Path
@@ -14,7 +15,7 @@ from rinr_core.files import json_lines, read_text
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 30  # rows, which leaves room for a title and notes above it
-MAX_CELL_CHARS = 10**7
+MAX_CELL_CHARS = 2**31 - 1  # the most that the csv module takes everywhere
 AS_WRITTEN: dict[str, Any] = {"parse_int": str, "parse_float": str}
 
 
@@ -70,27 +71,28 @@ def _parquet(path: Path) -> list[object]:
         raise BadInput(f"{path}: not a readable Parquet file ({error}).") from error
 
 
+def _find_header(text: str, is_header: Callable[[Sequence[str]], bool]) -> tuple[int, str]:
+    """The number of lines above the header, and the separator.
+
+    The header is the first row that names our columns under any separator. Failing that it is the widest row, whose
+    names the caller will show.
+    """
+    candidates = []
+    for separator in SEPARATORS:
+        reader, above = csv.reader(io.StringIO(text), delimiter=separator), 0
+        for row in islice(reader, HEADER_WITHIN):
+            width = math.inf if is_header([column_name(cell) for cell in row]) else len(row)
+            candidates.append((-width, above, separator))
+            above = reader.line_num
+    return min(candidates)[1:]
+
+
 def _delimited(path: Path, is_header: Callable[[Sequence[str]], bool]) -> list[Row]:
     csv.field_size_limit(MAX_CELL_CHARS)
-    text = read_text(path)
-    # The header is the first row that names our columns under any separator. Failing that, take the widest row,
-    # whose names the caller will show.
-    candidates = [
-        (
-            not is_header(names := [column_name(cell) for cell in row]),
-            0 if is_header(names) else -len(row),
-            at,
-            separator,
-        )
-        for separator in SEPARATORS
-        for at, row in enumerate(islice(csv.reader(io.StringIO(text), delimiter=separator), HEADER_WITHIN))
-    ]
-    if not candidates:
+    if not (text := read_text(path)):
         return []
-    *_, at, separator = min(candidates)
-    for _ in islice(csv.reader(lines := io.StringIO(text), delimiter=separator), at):
-        pass
-    above = text.count("\n", 0, lines.tell())
+    above, separator = _find_header(text, is_header)
+    lines = islice(io.StringIO(text), above, None)
     reader = csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=True)
     rows, line = [], above + 1
     try:

@@ -7,4 +7,4 @@ agent:
   max_turn_tokens: 24
 train:
   updates: 15
-  micro_batch_tokens: 1024  # keeps the run under 4 GB
+  micro_batch_tokens: 1024  # halves the memory that an update takes

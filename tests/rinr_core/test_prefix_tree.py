@@ -153,3 +153,13 @@ def test_a_request_that_is_cancelled_while_it_waits_harms_no_other(tiny, tmp_pat
         return await kept
 
     assert len(asyncio.run(one_gives_up()).ids) == 2
+
+
+def test_the_attention_that_a_gpu_takes_gives_the_same(tiny, tmp_path, monkeypatch):
+    model, _ = load(tiny, tmp_path, device="cpu")
+    sequences = random_trie(2)
+    scored = [[at > 0 for at in range(len(ids))] for ids in sequences]
+    on_cpu, _ = tree_logprobs(model.network, sequences, scored)
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False, raising=False)
+    as_on_gpu, _ = tree_logprobs(model.network, sequences, scored)
+    assert 0 < (on_cpu - as_on_gpu).abs().max() < 1e-4  # another kernel, so not the same to the bit

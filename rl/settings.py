@@ -14,4 +14,4 @@ class TrainSettings(Record):
     warm_start_updates: int = Field(80, ge=0)
     warm_start_batch: int = Field(16, gt=0)
     warm_start_learning_rate: float = Field(4e-4, gt=0)
-    micro_batch_tokens: int | None = Field(None, gt=0)
+    micro_batch_gb: float | None = Field(None, gt=0)

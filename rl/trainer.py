@@ -49,12 +49,12 @@ def use_one_gpu(args: Any) -> None:
 
 def micro_batch_tokens(network: Any, settings: TrainSettings) -> int:
     """How many tree nodes fit in one backward pass."""
-    if settings.micro_batch_tokens:
-        return settings.micro_batch_tokens
     config, weight = network.config, network.get_output_embeddings().weight
     # About what a layer keeps for its backward pass.
     values = 18 * config.hidden_size + 4 * config.intermediate_size
     per_node = config.num_hidden_layers * values * weight.element_size()
+    if settings.micro_batch_gb:
+        return max(1, int(settings.micro_batch_gb * 1e9 / per_node))
     if weight.is_cuda:
         free = torch.cuda.get_device_properties(weight.device).total_memory - torch.cuda.memory_allocated()
         return max(1, free // 3 // per_node)

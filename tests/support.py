@@ -71,7 +71,9 @@ def plain_copy(folder, adapter):
     """The same weights in stock transformers and PEFT."""
     from peft import PeftModel
 
-    base = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+    base = AutoModelForCausalLM.from_pretrained(
+        folder, dtype=torch.float32, attn_implementation="eager", use_kernels=False
+    )
     return PeftModel.from_pretrained(base, adapter, is_trainable=True).to(
         "cuda" if torch.cuda.is_available() else "cpu"
     )

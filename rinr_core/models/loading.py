@@ -48,7 +48,11 @@ class ModelSource:
         enable_progress_bars()  # that also hid the download's, which is worth seeing
         try:
             model, found = AutoModelForCausalLM.from_pretrained(
-                self.base, dtype=self.dtype, attn_implementation=attention.NAME, output_loading_info=True
+                self.base,
+                dtype=self.dtype,
+                attn_implementation=attention.NAME,
+                use_kernels=False,  # or transformers may fetch kernels from the Hub and swap them in
+                output_loading_info=True,
             )
             if missing := sorted(found["missing_keys"]):  # transformers would fill these in at random
                 raise _unusable(self.settings.name, f"its files lack {len(missing)} weights, such as {missing[0]}")

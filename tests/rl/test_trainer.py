@@ -40,13 +40,11 @@ def tree_step(model, rollouts, folder, **settings):
     return trainer, spy.value
 
 
-@pytest.mark.parametrize("micro_batch_tokens", [1, 45, 10_000])
-def test_the_gradient_is_stock_trls_however_the_batch_is_cut(tiny, tmp_path, micro_batch_tokens):
+@pytest.mark.parametrize("micro_batch_gb", [1e-9, 0.00055, 1])  # a row, about 45 tokens, everything
+def test_the_gradient_is_stock_trls_however_the_batch_is_cut(tiny, tmp_path, micro_batch_gb):
     model, version = load(tiny, tmp_path)
     rows = episodes()
-    _, fast = tree_step(
-        model, lambda _: list(zip(rows, REWARDS, strict=True)), tmp_path, micro_batch_tokens=micro_batch_tokens
-    )
+    _, fast = tree_step(model, lambda _: list(zip(rows, REWARDS, strict=True)), tmp_path, micro_batch_gb=micro_batch_gb)
 
     starts = [row.sampled.index(True) for row in rows]
     batch = {

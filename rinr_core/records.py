@@ -8,6 +8,7 @@ from pydantic import Field
 from rinr_core.schema import Record
 
 Role = Literal["system", "user", "assistant", "tool"]
+Aspect = Literal["scope", "method", "evidence", "artifacts"]
 Stop = Literal["answered", "turns", "tokens", "context", "time"]
 
 
@@ -44,10 +45,13 @@ class Episode(Record):
 
 class Criterion(Record):
     name: str
-    check: str  # a key of rubrics.checks.CHECKS
+    check: str  # a key of rubrics.verifier.reward.CHECKS
     settings: dict[str, Any]
     weight: float = Field(1.0, ge=0)
     outcome: bool = False  # a task is passed when all of its outcome criteria are met
+    gate: bool = False  # the reward is 0 unless this is met
+    aspect: Aspect | None = None
+    turns: tuple[int, ...] = ()  # the messages of the source conversation that ask for it, counted from 1
 
 
 class Task(Record):
@@ -61,6 +65,7 @@ class Task(Record):
     family: str = "all"
     source: str = ""
     links: tuple[str, ...] = ()  # tasks that share a link belong to one source group
+    evaluation_only: bool = False  # its authors ask that nothing learns from it
 
 
 @dataclass
@@ -75,7 +80,8 @@ class Tokens:
 class Trajectory(Record):
     messages: tuple[Message, ...]  # the turns after the instruction
     calls: tuple[Call, ...] = ()  # those that ran without an error
-    stop: Stop = "answered"
+    stop: Aspect = Literal["scope", "method", "evidence", "artifacts"]
+Stop = "answered"
     generated: int = 0
 
     @property

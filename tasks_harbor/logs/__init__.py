@@ -1,21 +1,14 @@
-"""Log readers, one module a format."""
+"""Read logged conversations, whatever program wrote them.
 
-from collections.abc import Iterator
-from pathlib import Path
-from typing import Protocol
+finding, archives   which files there are
+json_stream         a file's records, one at a time, around any damage
+reading             which format they are in; then one module a format
+injected            what a person typed, and what their program put around it
+transcript          messages, with each call joined to its result
+"""
 
-from rinr_core.records import Conversation
-from tasks_harbor.logs import openai_chat
+from tasks_harbor.logs.log_file import LogReader
+from tasks_harbor.logs.reading import holds_logs, read_logs
+from tasks_harbor.logs.skipped import Skipped
 
-
-class LogReader(Protocol):
-    def recognises(self, path: Path) -> bool: ...
-
-    def read(self, path: Path) -> Iterator[Conversation]: ...
-
-
-READERS: tuple[LogReader, ...] = (openai_chat,)
-
-
-def reader_for(path: Path) -> LogReader | None:
-    return next((reader for reader in READERS if reader.recognises(path)), None)
+__all__ = ["LogReader", "Skipped", "holds_logs", "read_logs"]

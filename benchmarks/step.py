@@ -34,6 +34,7 @@ from rinr_core.records import Task
 from rl.settings import TrainSettings
 from rl.trainer import TreeGRPOTrainer
 from rubrics.construction import build_rubric
+from tasks_harbor.grounds import Grounds
 from tasks_harbor.trials import TrialRunner
 
 HARNESS_TOKENS, TASK_TOKENS, COMPLETION_TOKENS = 512, 48, 32
@@ -101,7 +102,7 @@ def time_rinr(source, steps, folder):
     model = LocalModel(source, folder, seed=0)
     model.format.stop_ids = frozenset()
     model.start_training(START)
-    runner, watch, ratios = TrialRunner({}, Limits(max_turn_tokens=COMPLETION_TOKENS)), Stopwatch(), []
+    runner, watch, ratios = TrialRunner(Grounds(limits=Limits(max_turn_tokens=COMPLETION_TOKENS))), Stopwatch(), []
 
     def rollouts(step):
         batch = [task for task in tasks[step * GROUPS : (step + 1) * GROUPS] for _ in range(GROUP_SIZE)]

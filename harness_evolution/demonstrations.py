@@ -24,7 +24,7 @@ def release(train: Sequence[Group], count: int, seed: int) -> list[Demonstration
     mixed = in_turn(draws.sample(tasks, len(tasks)) for tasks in shorter)
     return [
         Demonstration(
-            example=(Message(role="user", text=task.instruction), *task.solution),
+            example=(Message(role="user", text=task.request), *task.solution),
             criteria=tuple(criterion.name for criterion in task.rubric),
         )
         for task in islice(mixed, min(count, int(len(train) * MAX_SHARE_OF_TRAIN)))

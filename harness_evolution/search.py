@@ -12,13 +12,12 @@ from pydantic import Field
 from harness_evolution.acceptance import Evidence, mean_test, regressed, sequential_test
 from harness_evolution.edits import InvalidEdit, applied
 from harness_evolution.reflector import Briefing, Demonstration, Observation, Proposal, Reflector
-from rinr_core.agent.context import opening
 from rinr_core.errors import BudgetSpent
 from rinr_core.files import seed_from
 from rinr_core.harness import Harness
 from rinr_core.journal import Journal
 from rinr_core.models.protocols import Policy
-from rinr_core.records import Trial
+from rinr_core.records import Task, Trial
 from rinr_core.schema import Record
 from rinr_core.store import RunStore
 from tasks_harbor.splits import Group, tasks_in, without_quoted
@@ -94,12 +93,12 @@ class Search:
         tasks = sorted(tasks_in(self.train), key=lambda task: seed_from(self.seed, "survey", cycle, task.id))
         current = {
             trial.task.id: Observation(
-                request=trial.task.instruction,
+                request=trial.task.request,
                 turns=trial.trajectory.messages,
                 scores=trial.grade.scores,
                 passed=trial.grade.passed,
                 finished=trial.trajectory.stop == "answered",
-                skills=tuple(skill.name for skill in harness.skills_for(trial.task.instruction)),
+                skills=tuple(skill.name for skill in harness.skills_for(trial.task.request)),
             )
             for trial in self.runner.run_trials(policy, harness, tasks[: self.settings.survey])
             if trial.trajectory and trial.grade
@@ -154,10 +153,10 @@ class Search:
     def _in_scope(self, parent: Harness, candidate: Harness, seed: int) -> list[Group]:
         """The dev tasks whose prompt the edit changes, by group, in an order that is new for each edit."""
 
-        def changes(request: str) -> bool:
-            return opening(parent, self.runner.tools, request) != opening(candidate, self.runner.tools, request)
+        def changes(task: Task) -> bool:
+            return self.runner.grounds.opening(parent, task) != self.runner.grounds.opening(candidate, task)
 
-        groups = [kept for group in self.dev if (kept := tuple(task for task in group if changes(task.instruction)))]
+        groups = [kept for group in self.dev if (kept := tuple(task for task in group if changes(task)))]
         return random.Random(seed).sample(groups, len(groups))
 
 

@@ -9,12 +9,19 @@ from pydantic import Field
 
 from harness_evolution.search import EvolveSettings
 from rinr_core.agent.loop import Limits
+from rinr_core.agent.sandbox.protocol import SandboxSettings
+from rinr_core.agent.tools import Tools
 from rinr_core.budgets import Budget
 from rinr_core.errors import BadInput
 from rinr_core.files import read_text
+from rinr_core.models.endpoint import EndpointSettings
 from rinr_core.models.settings import ModelSettings
+from rinr_core.redaction import RedactionSettings
 from rinr_core.schema import Record, parse
 from rl.settings import TrainSettings
+from rubrics.judge import Judge, JudgeSettings
+from tasks_harbor.episodes.writer import WriterSettings
+from tasks_harbor.grounds import Grounds
 from tasks_harbor.sources import TaskSettings
 from tasks_harbor.splits import SplitSettings
 
@@ -28,9 +35,19 @@ class Config(Record):
     model: ModelSettings = ModelSettings()
     splits: SplitSettings = SplitSettings()
     agent: Limits = Limits()
+    sandbox: SandboxSettings = SandboxSettings()
+    redact: RedactionSettings = RedactionSettings()
+    endpoint: EndpointSettings = EndpointSettings()
+    writer: WriterSettings = WriterSettings()
+    judge: JudgeSettings = JudgeSettings()
+    auditor: EndpointSettings = EndpointSettings()
     evolve: EvolveSettings = EvolveSettings()
     train: TrainSettings = TrainSettings()
     budget: Budget = Budget()
+
+    def grounds(self, tools: Tools) -> Grounds:
+        judge = self.judge.over(self.endpoint)
+        return Grounds(tools, self.agent, self.sandbox, Judge(judge, self.redact) if judge.url or judge.model else None)
 
 
 class _Loader(yaml.SafeLoader):

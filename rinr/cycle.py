@@ -39,8 +39,10 @@ class Cycles:
     stages: list[Stage] = field(default_factory=list)
     budget_spent: str | None = None
 
-    def run(self) -> Score:
+    def run(self) -> Score | None:
         """Improve `current`, and return the gate score that it started from."""
+        if not self.config.cycles:
+            return None
         self.announce("Gate: the starting agent")
         start = self.journal.once("start", Score, lambda: score(self.gate, self._gate_trials(self.current)))
         for cycle in range(1, self.config.cycles + 1):

@@ -17,7 +17,7 @@ MAX_FAMILIES = 50
 
 class Sample(Record):
     request: str
-    reference: str
+    reference: str | None
     outcome: str
     before: Trajectory
     after: Trajectory
@@ -28,9 +28,10 @@ class Evaluation(Record):
     families: dict[str, Change]
     new_harness_only: Score
     new_model_only: Score
-    majority_answer: str
-    majority_share: float
+    majority_answer: str | None
+    majority_share: float | None
     samples: list[Sample]
+    by_rubric: bool = False  # some tasks have no reference, so the figures are mean scores
 
 
 def evaluate(splits: Splits, old: Version, new: Version, trials_of: Callable[[Version], list[Trial]]) -> Evaluation:
@@ -53,6 +54,7 @@ def evaluate(splits: Splits, old: Version, new: Version, trials_of: Callable[[Ve
         majority_answer=answer,
         majority_share=share,
         samples=_samples(before, after),
+        by_rubric=any(trial.task.reference is None for trial in after),
     )
 
 
@@ -65,7 +67,7 @@ def _samples(before: Sequence[Trial], after: Sequence[Trial]) -> list[Sample]:
             task, outcome = old.task, outcomes[old.grade.passed, new.grade.passed]
             found[outcome][task.family].append(
                 Sample(
-                    request=task.instruction,
+                    request=task.request,
                     reference=task.reference,
                     outcome=outcome,
                     before=old.trajectory,

@@ -2,18 +2,24 @@
 
 import tempfile
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from rinr.config import Config, flattened
+from rinr_core.agent.loop import Limits
 from rinr_core.agent.tools import Tools, load_tools
 from rinr_core.errors import BadInput
 from rinr_core.files import digest
 from rinr_core.harness import Harness
 from rinr_core.harness_files import load_harness
 from rinr_core.store import RunStore, read_versioned
+from rubrics.grading import needs_judge
+from tasks_harbor.collection import stored_splits
+from tasks_harbor.grounds import Grounds
 from tasks_harbor.sources import TaskSet, load_tasks
 from tasks_harbor.splits import Splits, split, tasks_in
+from tasks_harbor.vetting import is_quick, unusable, vet
 
 if TYPE_CHECKING:
     from rinr_core.models.loading import ModelSource
@@ -21,12 +27,13 @@ if TYPE_CHECKING:
 QUICKSTART = Path(__file__).parent / "lab" / "quickstart.yaml"
 SAMPLE_LAB = "sample:lab"
 CHOICE_TOKENS = 16  # beyond the longest option
+OPEN_TURN_TOKENS, SANDBOX_TURNS = 1024, 12
 
 
 @dataclass(frozen=True)
 class Inputs:
     config: Config
-    tools: Tools
+    grounds: Grounds
     harness: Harness
     tasks: TaskSet
     splits: Splits
@@ -39,31 +46,50 @@ class Inputs:
         """The most that the last gate and the test evaluation can take; learning leaves room for them."""
         return len(tasks_in(self.splits.gate)) + 4 * len(tasks_in(self.splits.test))
 
+    @cached_property
+    def tokens_per_rollout(self) -> int:
+        return max(map(self.grounds.most_tokens, self.tasks.tasks))
+
 
 def read_inputs(config: Config, out: Path | None = None) -> Inputs:
     tools = load_tools(config.tools)
     harness = load_harness(config.harness) if config.harness else Harness()
     tasks = _read_tasks(config, tools)
     splits = split(tasks.tasks, config.splits, config.seed, _earlier_splits(config), harness.quoted_requests())
+    config = _with_room_for_open_tasks(config, tasks := _usable(tasks, config.grounds(tools), config.tasks.path), tools)
+    splits = splits.only(tasks.tasks)
+    splits.require_enough(to_learn=config.cycles > 0)
 
     from rinr_core.models.loading import find_model  # imports torch, so all that can fail sooner does
 
     model = find_model(config.model)
     config = _with_short_turns_for_choices(config, tasks, tools, model)
+    grounds = config.grounds(tools)
     contents = {
+        "the judge": grounds.judge.id if grounds.judge and any(map(needs_judge, tasks.tasks)) else None,
         "the tasks": digest([task.model_dump(exclude={"source"}) for task in tasks.tasks]),
         "the splits": digest(splits.assigned),
         "the tools": [tool.version for tool in tools.values()],
         "the harness": harness.id,
         "the model's files": model.fingerprint,
     }
-    # Files count by their content, so they may be named by another path.
-    paths = ("tasks.path", "tools", "harness", "splits.keep")
-    identity = {key: value for key, value in flattened(config).items() if key not in paths} | contents
+    # Files count by their content and the judge by its model, so they may move.
+    movable = (
+        "tasks.path",
+        "tools",
+        "harness",
+        "splits.keep",
+        "endpoint",
+        "writer",
+        "judge",
+        "auditor",
+        "sandbox.at_once",
+    )
+    identity = {key: value for key, value in flattened(config).items() if not key.startswith(movable)} | contents
     name = "lab" if config.tasks.path == SAMPLE_LAB else Path(config.tasks.path or "").resolve().stem
     store = RunStore(out or Path("runs") / f"{name}-{digest(identity)[:6]}")
     store.check(identity)
-    inputs = Inputs(config, tools, harness, tasks, splits, model, store, identity)
+    inputs = Inputs(config, grounds, harness, tasks, splits, model, store, identity)
     _check_budget(inputs)
     return inputs
 
@@ -72,12 +98,22 @@ def _read_tasks(config: Config, tools: Tools) -> TaskSet:
     if not config.tasks.path:
         raise BadInput("There are no tasks. Pass --tasks PATH, or set tasks.path in the config.")
     if config.tasks.path != SAMPLE_LAB:
-        return load_tasks(Path(config.tasks.path), config.tasks, tools, config.agent)
+        return load_tasks(Path(config.tasks.path), config.tasks, tools, config.redact)
     from rinr.lab.logs import write_logs
 
     with tempfile.TemporaryDirectory() as folder:
         write_logs(logs := Path(folder) / "generated-lab-logs.jsonl")
-        return load_tasks(logs, config.tasks, tools, config.agent)
+        return load_tasks(logs, config.tasks, tools, config.redact)
+
+
+def _usable(tasks: TaskSet, grounds: Grounds, where: object) -> TaskSet:
+    """The checks that need a sandbox or the judge wait for the run: a dry run sends nothing."""
+    tasks.leave_out([unusable(task) or grounds.obstacle(task) for task in tasks.tasks])
+    quick = [task for task in tasks.tasks if is_quick(task)]
+    findings = {task.id: finding.why for task, finding in zip(quick, vet(quick, grounds), strict=True)}
+    tasks.leave_out([findings.get(task.id) for task in tasks.tasks])
+    tasks.require_some(where)
+    return tasks
 
 
 def _earlier_splits(config: Config) -> dict[str, str]:
@@ -86,10 +122,22 @@ def _earlier_splits(config: Config) -> dict[str, str]:
     runs = [RunStore(version.resolve().parent.parent) for version in versions if version and version.is_dir()]
     runs = [run for run in runs if run.splits.exists()] + ([RunStore(config.splits.keep)] if config.splits.keep else [])
     stored: dict[str, str] = {}
-    for run in runs:
-        for link, name in read_versioned(run.splits)["links"].items():
+    for links in [*(read_versioned(run.splits)["links"] for run in runs), stored_splits(Path(config.tasks.path or ""))]:
+        for link, name in links.items():
             stored[link] = name if stored.get(link, name) == name else "set_aside"
     return stored
+
+
+def _with_room_for_open_tasks(config: Config, tasks: TaskSet, tools: Tools) -> Config:
+    """The default limits suit short answers. An essay or a piece of code would be cut off, and so score nothing."""
+    grounds, room = config.grounds(tools), {}
+    if any(task.reference is None or needs_judge(task) or grounds.is_sandboxed(task) for task in tasks.tasks):
+        room["max_turn_tokens"] = OPEN_TURN_TOKENS
+    if any(map(grounds.is_sandboxed, tasks.tasks)):
+        room["max_turns"] = SANDBOX_TURNS
+    return config.model_copy(
+        update={"agent": Limits.model_validate(room | config.agent.model_dump(exclude_unset=True))}
+    )
 
 
 def _with_short_turns_for_choices(config: Config, tasks: TaskSet, tools: Tools, model: "ModelSource") -> Config:
@@ -97,7 +145,7 @@ def _with_short_turns_for_choices(config: Config, tasks: TaskSet, tools: Tools, 
     picks = all(any(c.outcome and c.check == "choice" for c in task.rubric) for task in tasks.tasks)
     if tools or not picks or "max_turn_tokens" in config.agent.model_fields_set:
         return config
-    replies = {task.solution[-1].text if task.solution else task.reference for task in tasks.tasks}
+    replies = {task.solution[-1].text if task.solution else task.reference or "" for task in tasks.tasks}
     tokens = CHOICE_TOKENS + max(len(model.tokenizer.encode(reply)) for reply in replies)
     return config.model_copy(update={"agent": config.agent.model_copy(update={"max_turn_tokens": tokens})})
 
@@ -105,6 +153,6 @@ def _with_short_turns_for_choices(config: Config, tasks: TaskSet, tools: Tools, 
 def _check_budget(inputs: Inputs) -> None:
     config = inputs.config
     rollouts = len(tasks_in(inputs.splits.gate)) + inputs.closing_rollouts
-    for name, least in (("rollouts", rollouts), ("tokens", rollouts * config.agent.most_tokens(inputs.tools))):
+    for name, least in (("rollouts", rollouts), ("tokens", rollouts * inputs.tokens_per_rollout)):
         if (cap := getattr(config.budget, name)) and cap < least:
             raise BadInput(f"budget.{name} is {cap:,}, but gate and test alone may take {least:,}. Raise it.")

@@ -1,6 +1,7 @@
 """A whole run, from checked inputs to the report."""
 
 from contextlib import closing
+from dataclasses import replace
 from typing import Protocol
 
 import yaml
@@ -16,6 +17,7 @@ from rinr.scores import Score
 from rinr.summary import Cycle, Headline, Summary
 from rinr.versions import Version
 from rinr_core.budgets import Ledger, Spent
+from rinr_core.errors import RinrError
 from rinr_core.files import new_folder, write_text
 from rinr_core.harness_files import diff
 from rinr_core.journal import Journal
@@ -28,6 +30,9 @@ from rl.records import Update
 from tasks_harbor.packages import write_package
 from tasks_harbor.splits import tasks_in
 from tasks_harbor.trials import TrialRunner
+from tasks_harbor.vetting import Vetted, is_quick, vet
+
+MAX_UNCHECKED_SHARE = 0.5
 
 
 class Observer(Protocol):
@@ -62,12 +67,17 @@ def _store_inputs(inputs: Inputs) -> None:
 
 
 def _improve_and_test(inputs: Inputs, model: LocalModel, cache: TrialCache, observer: Observer) -> Summary:
-    config, store, splits = inputs.config, inputs.store, inputs.splits
+    config, store, judge = inputs.config, inputs.store, inputs.grounds.judge
     spent = cache.get(Spent, "run") or Spent()
-    ledger = Ledger(config.budget, config.agent.most_tokens(inputs.tools), spent, lambda now: cache.put({"run": now}))
+    ledger = Ledger(config.budget, inputs.tokens_per_rollout, spent, lambda now: cache.put({"run": now}))
     ledger.held_back = inputs.closing_rollouts
-    runner = TrialRunner(inputs.tools, config.agent, cache, ledger, observer.trials)
+    runner = TrialRunner(inputs.grounds, cache, ledger, observer.trials)
     journal = Journal(store.events, observer.event)
+    if judge:
+        judge.endpoint.cache = cache
+    splits = (inputs := _vetted(inputs, journal, ledger, observer)).splits
+    if judge:
+        judge.high_scorers = cache  # not the oracles, so only now
     start = Version(policy=START, harness=store.save_harness(inputs.harness))
 
     demonstrations = release(splits.train, config.evolve.demonstrations, config.seed)
@@ -94,7 +104,32 @@ def _improve_and_test(inputs: Inputs, model: LocalModel, cache: TrialCache, obse
     return _summary(inputs, cycles, start, start_gate, evaluation)
 
 
-def _summary(inputs: Inputs, cycles: Cycles, start: Version, start_gate: Score, evaluation: Evaluation) -> Summary:
+def _vetted(inputs: Inputs, journal: Journal, ledger: Ledger, observer: Observer) -> Inputs:
+    """Without the tasks that fail the checks which need a sandbox or the judge."""
+    if not (due := [task for task in inputs.tasks.tasks if not is_quick(task)]):
+        return inputs
+
+    def checked() -> Vetted:
+        findings = vet(due, inputs.grounds, observer.trials)
+        ledger.charge(tokens=inputs.grounds.judge.endpoint.output_tokens if inputs.grounds.judge else 0)
+        # An outage must not go into the journal as a verdict on the tasks.
+        faults = [finding.why for finding in findings if finding.verdict == "unchecked"]
+        if len(faults) > MAX_UNCHECKED_SHARE * len(inputs.tasks.tasks):
+            raise RinrError(f"{len(faults)} of {len(due)} tasks could not be checked. The last fault: {faults[-1]}")
+        return Vetted(tasks=len(due), left_out={t.id: f.why for t, f in zip(due, findings, strict=True) if f.why})
+
+    observer.stage("Checking the tasks against their oracles and the cheaters")
+    left_out = journal.once("tasks", Vetted, checked).left_out
+    inputs.tasks.leave_out([left_out.get(task.id) for task in inputs.tasks.tasks])
+    inputs.tasks.require_some(inputs.config.tasks.path)
+    splits = inputs.splits.only(inputs.tasks.tasks)
+    splits.require_enough(to_learn=inputs.config.cycles > 0)
+    return replace(inputs, splits=splits)
+
+
+def _summary(
+    inputs: Inputs, cycles: Cycles, start: Version, start_gate: Score | None, evaluation: Evaluation
+) -> Summary:
     harness, overall = inputs.store.harness, evaluation.overall
     history = []
     for number in sorted({stage.cycle for stage in cycles.stages}):

@@ -8,13 +8,13 @@ from rinr_core.errors import RinrError
 from rinr_core.paired import share_interval, sign_flip_p_value
 from rinr_core.records import Trial
 from rinr_core.schema import Record
-from rubrics.checks import plain
+from rubrics.verifier.answers import plain
 from tasks_harbor.splits import Group, tasks_in
 
 
 class Score(Record):
     n: int
-    passed: float
+    passed: float  # a task with no reference counts by its rubric score
     low: float
     high: float
     reward: float
@@ -33,8 +33,8 @@ class Change(Record):
     p_value: float
 
 
-def passes(trials: Sequence[Trial]) -> dict[str, bool]:
-    return {trial.task.id: trial.grade.passed for trial in trials if trial.grade}
+def passes(trials: Sequence[Trial]) -> dict[str, float]:
+    return {trial.task.id: trial.result for trial in trials if trial.result is not None}
 
 
 def score(groups: Sequence[Group], trials: Sequence[Trial]) -> Score:
@@ -42,7 +42,7 @@ def score(groups: Sequence[Group], trials: Sequence[Trial]) -> Score:
         raise RinrError("No trial of an evaluation could be graded.")
     grouped = [[passed[task.id] for task in group if task.id in passed] for group in groups]
     low, high = share_interval(list(filter(None, grouped)))
-    finished = [t.grade.passed for t in trials if t.grade and t.trajectory and t.trajectory.stop == "answered"]
+    finished = [passed[t.task.id] for t in trials if t.grade and t.trajectory and t.trajectory.stop == "answered"]
     return Score(
         n=len(passed),
         passed=fmean(passed.values()),
@@ -71,7 +71,11 @@ def change(groups: Sequence[Group], before: Sequence[Trial], after: Sequence[Tri
     )
 
 
-def majority_baseline(train: Sequence[Group], test: Sequence[Group]) -> tuple[str, float]:
-    """The most common train answer, and the share of test tasks that it would pass."""
-    answer, _ = Counter(plain(task.reference) for task in tasks_in(train)).most_common(1)[0]
-    return answer, fmean(plain(task.reference) == answer for task in tasks_in(test))
+def majority_baseline(train: Sequence[Group], test: Sequence[Group]) -> tuple[str, float] | tuple[None, None]:
+    """The most common train answer, and the share of test tasks that it would pass; None unless all have references."""
+    tested = [task.reference for task in tasks_in(test)]
+    answers = Counter(plain(task.reference) for task in tasks_in(train or test) if task.reference)
+    if not answers or not all(tested):
+        return None, None
+    answer, _ = answers.most_common(1)[0]
+    return answer, fmean(plain(reference or "") == answer for reference in tested)

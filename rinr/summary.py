@@ -36,7 +36,7 @@ class Summary(Record):
     splits: dict[str, int]  # tasks in each
     start: Version
     final: Version
-    start_gate: Score
+    start_gate: Score | None
     cycles: list[Cycle]
     evaluation: Evaluation
     spent: Spent

@@ -20,6 +20,7 @@ class LoggedCall:
     arguments: dict[str, Any]
     result: str | None = None
     failed: bool = False  # it gave an error, or the person refused it
+    original: str | None = None  # the file that it changed, as that was before
 
 
 @dataclass(slots=True)

@@ -1,7 +1,6 @@
 """Evidence from paired scores. The independent unit is always a source group."""
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from statistics import NormalDist, fmean
 
@@ -36,20 +35,20 @@ def pairs_needed(differences: Sequence[float], alpha: float) -> int | None:
     return math.ceil(math.log(len(STAKES) / alpha) / growth) if growth > 0 else None
 
 
-def sign_flip_p_value(net_gains: Sequence[int]) -> float:
-    """The exact two-sided p-value for each group's fixed-minus-broken count. On groups of one it is McNemar's."""
-    chances = {0: 1.0}
-    for size in filter(None, net_gains):
-        spread: dict[int, float] = defaultdict(float)
-        for total, chance in chances.items():
-            spread[total - size] += chance / 2
-            spread[total + size] += chance / 2
-        chances = spread
-    observed = abs(sum(net_gains))
-    return min(1.0, sum(chance for total, chance in chances.items() if abs(total) >= observed))
+def sign_flip_p_value(net_gains: Sequence[float]) -> float:
+    """The exact two-sided p-value for each group's net gain, in hundredths. On groups of one it is McNemar's."""
+    import numpy
+
+    gains = [gain for net in net_gains if (gain := round(100 * net))]
+    unit = math.gcd(*gains) or 1
+    chances = numpy.ones(1)  # of each sum of the sizes that get a plus
+    for size in (abs(gain) // unit for gain in gains):
+        chances = (numpy.pad(chances, (0, size)) + numpy.pad(chances, (size, 0))) / 2
+    totals = 2 * numpy.arange(len(chances)) - (len(chances) - 1)
+    return min(1.0, float(chances[abs(totals) >= abs(sum(gains)) // unit].sum()))
 
 
-def share_interval(groups: Sequence[Sequence[bool]], level: float = 0.95) -> tuple[float, float]:
+def share_interval(groups: Sequence[Sequence[float]], level: float = 0.95) -> tuple[float, float]:
     """Wilson's interval for the share of passes, widened as far as outcomes within a group agree."""
     tasks = sum(map(len, groups))
     share = sum(map(sum, groups)) / tasks

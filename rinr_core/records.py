@@ -1,15 +1,23 @@
 """The vocabulary: what passes between the stages."""
 
+import hashlib
+import io
+import shutil
 from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_serializer, field_validator
 
 from rinr_core.schema import Record
 
 Role = Literal["system", "user", "assistant", "tool"]
 Aspect = Literal["scope", "method", "evidence", "artifacts"]
 Stop = Literal["answered", "turns", "tokens", "context", "time"]
+
+WORK = "/app"  # the agent's working folder
+LISTED_ASSETS = 40
 
 
 class Message(Record):
@@ -24,23 +32,40 @@ class Call(Record):
     arguments: dict[str, Any]
 
 
-class LogMessage(Message):
-    calls: tuple[Call, ...] = ()
+class Asset(Record):
+    """A file in the agent's working folder."""
 
+    name: str
+    content: bytes | Path
 
-class Conversation(Record):
-    source: str
-    messages: tuple[LogMessage, ...]
+    @field_validator("name")
+    @classmethod
+    def _stays_inside(cls, name: str) -> str:
+        if {"", ".", ".."} & set(name.split("/")) or "\0" in name:
+            raise ValueError(f"'{name}' is not a path inside the working folder")
+        return name
 
+    @field_serializer("content")
+    def _by_its_hash(self, _: object) -> str:
+        return self.sha256
 
-class Episode(Record):
-    """The turns of a conversation that serve one goal."""
+    def open(self) -> io.BufferedReader | io.BytesIO:
+        return self.content.open("rb") if isinstance(self.content, Path) else io.BytesIO(self.content)
 
-    source: str
-    conversation: str
-    instruction: str  # with clarifications and corrections folded in
-    calls: tuple[Call, ...]  # those made since the user last changed or disputed anything
-    past_answer: str  # what the assistant said then; never a reference
+    def save(self, folder: Path) -> None:
+        (path := folder / self.name).parent.mkdir(parents=True, exist_ok=True)
+        with self.open() as source, path.open("wb") as copy:
+            shutil.copyfileobj(source, copy)
+        path.chmod(self.mode)
+
+    @property
+    def mode(self) -> int:
+        return 0o755 if isinstance(self.content, Path) and self.content.stat().st_mode & 0o100 else 0o644
+
+    @cached_property
+    def sha256(self) -> str:
+        with self.open() as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class Criterion(Record):
@@ -55,17 +80,33 @@ class Criterion(Record):
 
 
 class Task(Record):
-    """Of a task, the policy gets the instruction and nothing else."""
+    """Of a task, the policy gets the request and the assets, and nothing else."""
 
     id: str
     instruction: str
     rubric: tuple[Criterion, ...]
-    reference: str
+    reference: str | None = None
+    basis: Literal["given", "reviewed", "re-derived"] | None = None  # why the reference is believed
     solution: tuple[Message, ...] = ()  # the turns after the instruction; they earn the full reward
+    method: tuple[Call, ...] = ()  # the calls that the solution makes
+    tools: tuple[str, ...] = ()  # those without which it cannot be done
+    assets: tuple[Asset, ...] = ()
+    missing: tuple[str, ...] = ()  # files that it needs and its source did not hold
+    sandbox: bool = False  # the agent is to run code or make files
+    package: Path | None = Field(None, exclude=True)  # set where the package's own scripts solve or grade it
     family: str = "all"
     source: str = ""
     links: tuple[str, ...] = ()  # tasks that share a link belong to one source group
     evaluation_only: bool = False  # its authors ask that nothing learns from it
+    keep: bool = True  # a person's verdict
+
+    @property
+    def request(self) -> str:
+        if not self.assets:
+            return self.instruction
+        more = f", and {len(self.assets) - LISTED_ASSETS} more" if len(self.assets) > LISTED_ASSETS else ""
+        listed = ", ".join(asset.name for asset in self.assets[:LISTED_ASSETS])
+        return f"{self.instruction}\n\nFiles in {WORK}: {listed}{more}"
 
 
 @dataclass
@@ -80,8 +121,7 @@ class Tokens:
 class Trajectory(Record):
     messages: tuple[Message, ...]  # the turns after the instruction
     calls: tuple[Call, ...] = ()  # those that ran without an error
-    stop: Aspect = Literal["scope", "method", "evidence", "artifacts"]
-Stop = "answered"
+    stop: Stop = "answered"
     generated: int = 0
 
     @property
@@ -94,6 +134,7 @@ class Grade(Record):
     scores: dict[str, float]
     reward: float
     passed: bool
+    reasons: dict[str, str] = Field(default_factory=dict)  # the judge's
 
 
 @dataclass(frozen=True)
@@ -104,6 +145,13 @@ class Trial:
     trajectory: Trajectory | None
     grade: Grade | None
     tokens: Tokens | None = None  # only on fresh rollouts
+
+    @property
+    def result(self) -> float | None:
+        """What the headline figure averages: passing, or the rubric score where there is no reference."""
+        if not self.grade:
+            return None
+        return self.grade.reward if self.task.reference is None else float(self.grade.passed)
 
 
 def normalised(text: str) -> str:

@@ -7,8 +7,9 @@ Patterns stay strings until first used, which keeps the import quick.
 import re
 import string
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache
+from typing import Any
 
 from pydantic import field_validator
 
@@ -28,6 +29,7 @@ _regex = cache(re.compile)
 class RedactionSettings(Record):
     builtin: bool = True  # keys, passwords, e-mail addresses and home folders
     patterns: tuple[str, ...] = ()  # regular expressions for whatever else is private, such as patient ids
+    keep_binary: bool = False  # images and other files from logs that cannot be searched for any of these
 
     @field_validator("patterns")
     @classmethod
@@ -322,3 +324,12 @@ def _homes(text: str) -> Iterator[Span]:
             for match in _regex(word + name).finditer(text):
                 if root := _before(match.start(), lead, text, reach=16):
                     yield root.start(), match.end()
+
+
+def each_text(value: Any, change: Callable[[str], str]) -> Any:
+    """JSON-like data with each string changed."""
+    if isinstance(value, dict):
+        return {key: each_text(inner, change) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [each_text(inner, change) for inner in value]
+    return change(value) if isinstance(value, str) else value

@@ -76,6 +76,13 @@ class RunStore:
         return harness
 
 
+def run_at(folder: Path) -> RunStore | None:
+    """The run that a folder is, or whose tasks or task it is."""
+    here = folder.resolve()
+    above = [place.parent for place in (here, here.parent) if place.name == "tasks"]
+    return next((RunStore(place) for place in (here, *above) if (place / IDENTITY).is_file()), None)
+
+
 def write_versioned(path: Path, data: dict[str, Any]) -> None:
     write_text(path, json.dumps({"format": FORMAT, **data}, indent=1) + "\n")
 

@@ -1,7 +1,7 @@
 """trials.sqlite: trajectories and grades under the hash of all that shaped them, and what the run has spent."""
 
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from rinr_core.schema import R, Record
@@ -15,6 +15,10 @@ class TrialCache:
     def get(self, kind: type[R], key: str) -> R | None:
         row = self._db.execute("SELECT json FROM records WHERE kind = ? AND key = ?", (kind.__name__, key)).fetchone()
         return kind.model_validate_json(row[0]) if row else None
+
+    def all(self, kind: type[R]) -> Iterator[tuple[str, R]]:
+        rows = self._db.execute("SELECT key, json FROM records WHERE kind = ? ORDER BY key", (kind.__name__,))
+        return ((key, kind.model_validate_json(text)) for key, text in rows)
 
     def put(self, records: Mapping[str, Record]) -> None:
         rows = [(type(record).__name__, key, record.model_dump_json()) for key, record in records.items()]

@@ -5,7 +5,6 @@ from typing import Any
 from torch import Tensor
 from transformers import Trainer, TrainingArguments
 
-from rinr_core.agent.context import opening
 from rinr_core.errors import BudgetSpent
 from rinr_core.models.token_chat import written_tokens
 from rinr_core.prefix_tree.logprobs import tree_logprobs
@@ -39,7 +38,7 @@ def warm_start(stage: OuterStage, start: str, settings: TrainSettings) -> Traine
     model, size = stage.model, settings.warm_start_batch
     solved = [task for task in stage.tasks if task.solution]
     episodes = [
-        written_tokens(model.format, opening(stage.harness, stage.runner.tools, task.instruction), task.solution)
+        written_tokens(model.format, stage.runner.grounds.opening(stage.harness, task), task.solution)
         for task in schedule(solved, settings.warm_start_updates * size, stage.seed)
     ]
     if not (episodes := [episode for episode in episodes if len(episode.ids) <= model.format.context]):

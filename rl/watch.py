@@ -6,23 +6,26 @@ from statistics import fmean
 
 from rinr_core.records import Trial
 from rl.records import Alarm, Update
-from rubrics.checks import plain
 from rubrics.grading import answer_of
+from rubrics.verifier.answers import plain
 
 WINDOW = 5  # updates
 STUCK_SHARE = 0.12
 COLLAPSED_SHARE = 0.85
 MIN_MISSED_GROUPS = 3  # that needed another answer
 SOLVED = 0.9
+ANSWER_CHARS = 200
 
 
 def describe(cycle: int, number: int, trials: Sequence[Trial], group_size: int) -> Update:
     grades = [trial.grade for trial in trials if trial.grade]
     groups = [[t.grade for t in trials[at : at + group_size] if t.grade] for at in range(0, len(trials), group_size)]
     rewards = [{grade.reward for grade in group} for group in groups]
-    given = [(t.task, answer) for t in trials if t.trajectory and (answer := answer_of(t.task, t.trajectory))]
+    given = [
+        (t.task, answer[:ANSWER_CHARS]) for t in trials if t.trajectory and (answer := answer_of(t.task, t.trajectory))
+    ]
     answers = dict(Counter(answer for _, answer in given).most_common(3))
-    references = Counter(plain(task.reference) for task, _ in given)
+    references = Counter(plain(task.reference or "")[:ANSWER_CHARS] for task, _ in given)
     return Update(
         cycle=cycle,
         number=number,

@@ -1,39 +1,72 @@
-"""Apply a rubric to a trajectory."""
+"""Apply a rubric to what an agent did."""
 
-import inspect
-import re
-from collections.abc import Sequence
+import asyncio
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from rinr_core.records import Criterion, Grade, Task, Trajectory
-from rubrics import checks
+from rubrics.judge import Judge
+from rubrics.verifier import answers
+from rubrics.verifier.attempt import Attempt
+from rubrics.verifier.reward import CHECKS, JUDGE, gates_hold, total
+
+SHORT_ANSWER_CHECKS = ("answer", "number", "choice", "identifiers")
+
+
+def needs_judge(task: Task) -> bool:
+    return any(criterion.check == JUDGE for criterion in task.rubric)
+
+
+def needs_files(rubric: Sequence[Criterion]) -> bool:
+    return any(c.check in ("command", "python") or c.settings.get("path") or c.settings.get("files") for c in rubric)
+
+
+def tools_needed(task: Task) -> set[str]:
+    return {*task.tools, *(criterion.settings["tool"] for criterion in task.rubric if criterion.check == "tool_used")}
+
+
+def wants_short_answer(task: Task) -> bool:
+    return any(criterion.check in SHORT_ANSWER_CHECKS for criterion in task.rubric)
+
+
+def attempt_of(trajectory: Trajectory, work: Path | None = None) -> Attempt:
+    steps = trajectory.messages if trajectory.reply is None else trajectory.messages[:-1]
+    return Attempt(trajectory.reply, [vars(call) for call in trajectory.calls], [vars(step) for step in steps], work)
 
 
 def grade(rubric: Sequence[Criterion], trajectory: Trajectory) -> Grade:
-    attempt = checks.Attempt(trajectory.reply, [vars(call) for call in trajectory.calls])
-    return Grade(**checks.grade([vars(criterion) for criterion in rubric], attempt))
+    """For a rubric that needs neither files nor a judge."""
+    attempt = attempt_of(trajectory)
+    scores = {c.name: float(CHECKS[c.check](attempt, **c.settings)) for c in rubric}
+    return Grade(**total([vars(criterion) for criterion in rubric], scores))
+
+
+async def grade_fully(
+    task: Task, attempt: Attempt, ran: Mapping[str, tuple[int | None, str]], judge: Judge | None
+) -> Grade:
+    """`ran` holds the results of the criteria's scripts. A Fault in one criterion leaves the whole trial ungraded."""
+    rubric, judged = [vars(c) for c in task.rubric], [c for c in task.rubric if c.check == JUDGE]
+    scores = {
+        c.name: float(CHECKS[c.check](attempt._replace(ran=ran.get(c.name, attempt.ran)), **c.settings))
+        for c in task.rubric
+        if c.check != JUDGE
+    }
+    if not judged or not gates_hold(rubric, scores):
+        return Grade(**total(rubric, {c.name: 0.0 for c in judged} | scores))
+    assert judge
+    questions = [judge.question(task, criterion, attempt) for criterion in judged]
+    verdicts = await asyncio.gather(*map(judge.answer, questions))
+    by_name = {criterion.name: verdict for criterion, verdict in zip(judged, verdicts, strict=True)}
+    scores |= {name: verdict.score for name, verdict in by_name.items()}
+    result = Grade(**total(rubric, scores), reasons={name: verdict.reason for name, verdict in by_name.items()})
+    judge.note(task, attempt.reply or "", result, questions)
+    return result
 
 
 def answer_of(task: Task, trajectory: Trajectory) -> str | None:
     """The answer that a trajectory gave, in a form that can be counted; None if it gave none."""
-    stated = checks.stated_answer(trajectory.reply)
+    stated = answers.stated_answer(trajectory.reply)
     for criterion in task.rubric:
         if criterion.outcome and criterion.check == "choice":
-            stated = checks.chosen(stated, criterion.settings["options"]) or ""
-    return checks.plain(stated) or None
-
-
-def rubric_problem(rubric: Sequence[Criterion]) -> str | None:
-    """What is wrong with a rubric that a person wrote or edited."""
-    if not any(criterion.outcome and criterion.weight for criterion in rubric):
-        return "it needs an outcome criterion with a weight above 0"
-    if len({criterion.name for criterion in rubric}) < len(rubric):
-        return "two criteria have the same name"
-    for criterion in rubric:
-        if not (check := checks.CHECKS.get(criterion.check)):
-            return f"'{criterion.check}' is not one of the checks: {', '.join(checks.CHECKS)}"
-        try:
-            inspect.signature(check).bind(None, **criterion.settings)
-            check(checks.Attempt("Answer: 1", []), **criterion.settings)
-        except (TypeError, AttributeError, re.error) as error:
-            return f"the settings of '{criterion.name}' are wrong: {error}"
-    return None
+            stated = answers.chosen(stated, criterion.settings["options"]) or ""
+    return answers.plain(stated) or None

@@ -1,12 +1,10 @@
 """Read rubrics written for other tools: PaperBench's trees, and lists of points as in HealthBench and SWE-Atlas."""
 
-import csv
-import io
 import json
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,10 +14,10 @@ import yaml
 from rinr_core.errors import BadInput
 from rinr_core.files import clean_text, digest, json_lines, read_text
 from rinr_core.records import Criterion
+from rinr_core.tables import has_header, read_delimited
 
 MAX_DEPTH = 50
 MAX_CRITERIA = 10_000
-HEADER_WITHIN = 30  # lines, which leaves room for a title and notes above it
 LIST_FIELDS = ("rubrics", "rubric", "criteria")
 TEXT_FIELDS = ("title", "criterion", "criteria", "requirement", "requirements", "text", "description")
 POINTS_FIELDS = ("points", "weight", "score", "pts", "marks")
@@ -38,7 +36,15 @@ class _Item(NamedTuple):
 
 def import_rubric(path: Path) -> tuple[Criterion, ...]:
     """The file's items as criteria for the judge. The format is recognised from the content."""
-    entries = _entries(path)
+    return _rubric(_entries(path), str(path))
+
+
+def criteria_in(items: list[Any], place: str) -> tuple[Criterion, ...]:
+    """The same for a list that stands inside another file."""
+    return _rubric([(f"{place}, item {number}", item) for number, item in enumerate(items, 1)], place)
+
+
+def _rubric(entries: list[Entry], path: str) -> tuple[Criterion, ...]:
     if any(isinstance(entry, dict) and "sub tasks" in _fields(place, entry) for place, entry in entries):
         found = _leaves(entries, share=1.0, ancestors=()) if len(entries) > 1 else _subtree(entries[0], 1.0, ())
     else:
@@ -167,7 +173,7 @@ def _entries(path: Path) -> list[Entry]:
             return [(f"{path}, line {line}", value) for line, value in json_lines(path)]
         raise BadInput(f"{path}: not JSON ({error}).") from error
     except yaml.YAMLError as error:
-        return _table(path, text, otherwise=f"As YAML: {' '.join(str(error).split())}")
+        return _table(path, otherwise=f"As YAML: {' '.join(str(error).split())}")
     if isinstance(document, dict):
         fields = _fields(str(path), document)
         if lists := [fields[name] for name in LIST_FIELDS if isinstance(fields.get(name), list)]:
@@ -176,30 +182,20 @@ def _entries(path: Path) -> list[Entry]:
             document = [document]
     if isinstance(document, list):
         return [(f"{path}, item {number}", value) for number, value in enumerate(document, 1)]
-    return _table(path, text, otherwise=f"In JSON or YAML, put the list under one of: {', '.join(LIST_FIELDS)}.")
+    return _table(path, otherwise=f"In JSON or YAML, put the list under one of: {', '.join(LIST_FIELDS)}.")
 
 
-def _table(path: Path, text: str, otherwise: str) -> list[Entry]:
-    lines = io.StringIO(text).readlines()
-    for above, line in enumerate(lines[:HEADER_WITHIN]):
-        separator = max(",;\t|", key=line.count)
-        header = [_plain(name) for name in line.split(separator)]
-        if set(header) & set(TEXT_FIELDS) and not re.search(r"[:{]", line):  # not a line of broken YAML
-            return list(_rows(path, lines, above, separator))
-    raise BadInput(f"{path}: not a rubric. A table needs a column named one of: {', '.join(TEXT_FIELDS)}. {otherwise}")
+def _table(path: Path, otherwise: str) -> list[Entry]:
+    def is_header(names: Sequence[str]) -> bool:
+        return bool(set(map(_plain, names)) & set(TEXT_FIELDS)) and not re.search(
+            r"[:{]", "".join(names)
+        )  # not broken YAML
 
-
-def _rows(path: Path, lines: list[str], above: int, separator: str) -> Iterator[Entry]:
-    reader = csv.reader(lines[above:], delimiter=separator, strict=True, skipinitialspace=True)
-    try:
-        header = [_plain(name) for name in next(reader)]
-        if twice := [name for name in header if name and header.count(name) > 1]:
-            raise BadInput(f"{path}, line {above + 1}: two columns are named '{twice[0]}'.")
-        for row in reader:
-            place, cells = f"{path}, line {above + reader.line_num}", [cell.strip() for cell in row]
-            if any(cells[len(header) :]):
-                raise BadInput(f"{place}: more cells than columns. Put quotes around text that holds {separator!r}.")
-            if any(cells) and list(map(_plain, cells)) != header:
-                yield place, dict(zip(header, cells, strict=False))
-    except csv.Error as error:
-        raise BadInput(f"{path}, line {above + reader.line_num}: {error}. Check the quotes in this row.") from error
+    if not has_header(read_text(path), is_header):
+        raise BadInput(
+            f"{path}: not a rubric. A table needs a column named one of: {', '.join(TEXT_FIELDS)}. {otherwise}"
+        )
+    return [
+        (f"{path}, {row.place}", {name: row.text(name) for name in row.cells})
+        for row in read_delimited(path, is_header)
+    ]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from rinr_core.errors import BadInput
 from rinr_core.schema import Record
-from tasks_harbor.tables import column_name
+from rinr_core.tables import column_name
 
 # In each pair, the second names count only where none of the first is there.
 QUESTION_NAMES = (("question", "prompt", "instruction", "problem", "query", "text", "sentence"), ("input",))
@@ -42,8 +42,6 @@ def is_header(names: Sequence[str], columns: Columns) -> bool:
 
 
 def layout_of(path: Path, names: Sequence[str], columns: Columns) -> Layout:
-    if "canary" in names:
-        raise BadInput(f"{path} carries a canary, by which its authors ask that no model is trained on it.")
     found = _candidates(names, columns)
     if missing := [setting for setting, candidates in found.items() if not candidates]:
         raise BadInput(

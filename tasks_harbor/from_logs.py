@@ -1,138 +1,129 @@
-"""Episodes become tasks only where their reference can be re-derived. A past answer is never taken for the truth.
+"""Logs to tasks: episodes, a reference where one can be had, a rubric, and a reason for every episode."""
 
-The logged calls are run again, and the last result is the reference if:
-- each argument stands in the final instruction or in an earlier result, and
-- most conversations that ask in the same words, and at least two, took the same steps and gave their last result as
-  the answer. That is what tells a wrong tool, or a half-finished chain, from the method.
-"""
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
 
-import asyncio
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-
-from rinr_core.agent.loop import Limits
-from rinr_core.agent.tools import Tool, ToolError, Tools
-from rinr_core.errors import ATTEMPTS, Fault
+from rinr_core.agent.tools import Tools
+from rinr_core.episodes import Episode
 from rinr_core.files import digest
-from rinr_core.records import Call, Episode, Message, Task, Trajectory, normalised
-from rubrics.construction import build_rubric
-from rubrics.grading import grade
-from tasks_harbor.episodes import whole
+from rinr_core.models.endpoint import Endpoint
+from rinr_core.records import Criterion, Task
+from rinr_core.redaction import RedactionSettings, Redactor
+from rubrics.construction import with_reviewed_answer
+from rubrics.from_episode import rubric_of, with_outcome
+from tasks_harbor.canary import has_canary
+from tasks_harbor.episodes import writer
+from tasks_harbor.episodes.extraction import Extractor
+from tasks_harbor.episodes.replay import rederived
+from tasks_harbor.logs import Skipped, read_logs
+from tasks_harbor.near_duplicates import near_duplicates
+from tasks_harbor.splits import question_link
 
-MIN_WITNESSES = 2
+REPLAY_SECONDS = 600
 
 
-class _Unproven(Exception):
-    """Why an episode has no reference."""
+class Outcome(NamedTuple):
+    """What became of an episode."""
+
+    episode: Episode
+    task: Task | None
+    why: str
+    by: str = "rules"
 
 
 @dataclass
-class _Replay:
-    episode: Episode
-    calls: list[Call]
-    results: list[str]
-    wording: str  # the instruction with its values blanked out
-    method: tuple[object, ...]  # each step's tool, and where each of its arguments comes from
+class Conversion:
+    outcomes: list[Outcome] = field(default_factory=list)
+    formats: Counter[str] = field(default_factory=Counter)
+    without_request: int = 0  # conversations
+    redacted: Counter[str] = field(default_factory=Counter)
+    skipped: Skipped = field(default_factory=Skipped)
 
-    @property
-    def gave_last_result(self) -> bool:
-        return bool(whole(self.results[-1]).search(self.episode.past_answer))
+    def passages(self, settings: writer.WriterSettings) -> list[writer.Passage]:
+        """What a model would be shown. An episode with a reference keeps the wording that the reference is for."""
+        return writer.passages_of([o.episode for o in self.outcomes if o.task and not o.task.reference], settings)
 
+    def rewrite(
+        self, passages: Sequence[writer.Passage], endpoint: Endpoint, progress: Callable[[int, int], None]
+    ) -> None:
+        by_rules = {id(outcome.episode): outcome for outcome in self.outcomes}
+        changed: dict[int, list[Outcome]] = {}
+        for passage, result in zip(passages, writer.write(passages, endpoint, progress), strict=True):
+            for written in [] if isinstance(result, str) else result:
+                rubric = with_outcome(written.episode, list(written.rubric))
+                why = by_rules[id(written.replaces[-1])].why
+                for episode in written.replaces:
+                    changed.setdefault(id(episode), [])
+                changed[id(written.replaces[0])].append(
+                    Outcome(written.episode, _judged(written.episode, rubric), why, "model")
+                )
+            note = f"rules, as {result if isinstance(result, str) else 'the writer passed it over'}"
+            for episode in passage.episodes:
+                changed.setdefault(id(episode), [by_rules[id(episode)]._replace(by=note)])
+        self.outcomes = [new for old in self.outcomes for new in changed.get(id(old.episode), [old])]
 
-def tasks_from(episodes: Iterable[Episode], tools: Tools, limits: Limits) -> tuple[list[Task], Counter[str]]:
-    """The tasks, and how many episodes were left out for each reason."""
-    dropped: Counter[str] = Counter()
-    by_wording: dict[str, list[_Replay]] = defaultdict(list)
-
-    async def replay_all() -> None:
-        for episode in episodes:
-            try:
-                async with asyncio.timeout(limits.max_seconds):
-                    replay = await _replay(episode, tools)
-                by_wording[replay.wording].append(replay)
-            except (ToolError, Fault, TimeoutError):
-                dropped["a call failed when it was run again"] += 1
-            except _Unproven as reason:
-                dropped[str(reason)] += 1
-
-    asyncio.run(replay_all())
-    tasks = []
-    for replays in by_wording.values():
-        method = _agreed_method(replays)
-        for replay in replays:
-            if replay.method != method:
-                dropped["other conversations do not bear its method out"] += 1
-            elif task := _task(replay, tools):
-                tasks.append(task)
-            else:
-                dropped["its result cannot be checked as a short answer"] += 1
-    return tasks, dropped
-
-
-async def _replay(episode: Episode, tools: Tools) -> _Replay:
-    if not episode.calls:
-        raise _Unproven("no tool call backs the final request")
-    calls: list[Call] = []
-    results: list[str] = []
-    method: list[object] = []
-    wording = normalised(episode.instruction)
-    for logged in episode.calls:
-        if not (tool := tools.get(logged.tool)):
-            raise _Unproven("it calls a tool that the `tools` setting does not provide")
-        call = tool.bind((), logged.arguments)
-        if call in calls:
-            continue
-        origins = [_origin(str(value), episode.instruction, results) for value in call.arguments.values()]
-        for name, value in call.arguments.items():
-            wording = whole(normalised(str(value))).sub(f"<{name}>", wording)
-        calls.append(call)
-        method.append((call.tool, *origins))
-        results.append((await _result(tool, call)).strip())
-    return _Replay(episode, calls, results, wording, tuple(method))
+    def linked_tasks(self) -> list[Task]:
+        """A task for each episode that makes one, with near-duplicates in one source group."""
+        made = [(outcome.episode, outcome.task) for outcome in self.outcomes if outcome.task]
+        # An instruction that leans on its context, such as "And the second?", is like another only with it.
+        texts = [episode.instruction if episode.context[-4:] != "Now:" else task.instruction for episode, task in made]
+        leaders = near_duplicates(texts)
+        shared = {leader for at, leader in enumerate(leaders) if made[at][1].id != made[leader][1].id}
+        return [
+            task.model_copy(update={"links": (*task.links, f"near {question_link(texts[leader])}")})
+            if leader in shared
+            else task
+            for (_, task), leader in zip(made, leaders, strict=True)
+        ]
 
 
-async def _result(tool: Tool, call: Call) -> str:
-    for _ in range(ATTEMPTS - 1):
-        with suppress(Fault):
-            return await tool.run(call)
-    return await tool.run(call)
+def convert(
+    paths: Sequence[Path], tools: Tools, redaction: RedactionSettings, spool: Path, for_writer: bool = False
+) -> Conversion:
+    """By rules alone. Assets are kept in `spool`."""
+    done, episodes = Conversion(), list[Episode]()
+    extractor = Extractor(tools, spool, redaction.keep_binary, for_writer)
+    for conversation in read_logs(paths, done.skipped):
+        before, redactor = len(episodes), Redactor(redaction)
+        episodes += extractor.episodes(conversation, redactor)
+        done.formats[conversation.format] += 1
+        done.without_request += len(episodes) == before
+        done.redacted += redactor.counts
+    found = rederived(episodes, tools, REPLAY_SECONDS, lambda text: Redactor(redaction)(text))
+    done.outcomes = list(map(_outcome, episodes, found))
+    return done
 
 
-def _origin(value: str, instruction: str, results: Sequence[str]) -> int:
-    """0 for the instruction, or the number of the step whose result holds the value."""
-    for number, text in enumerate([instruction, *results]):
-        if value and whole(value).search(text):
-            return number
-    raise _Unproven("a call used a value that the final request does not hold")
+def _outcome(episode: Episode, rederivation: Task | str) -> Outcome:
+    if episode.unfit:
+        return Outcome(episode, None, episode.unfit)
+    if episode.reviewed and episode.past_answer:
+        task = with_reviewed_answer(_judged(episode, rubric_of(episode)), episode.past_answer)
+        asked = (episode.said[0].turn, episode.answer_turn)
+        rubric = tuple(c if c.turns else c.model_copy(update={"turns": asked}) for c in task.rubric)
+        task = task.model_copy(update={"id": digest(task.id, task.reference), "rubric": rubric})
+        return Outcome(episode, task, "its answer is marked as reviewed")
+    if isinstance(rederivation, Task):
+        task = rederivation.model_copy(update={"evaluation_only": has_canary(episode.instruction)})
+        return Outcome(episode, task, "its reference was re-derived")
+    return Outcome(episode, _judged(episode, rubric_of(episode)), f"it has no reference, as {rederivation}")
 
 
-def _agreed_method(replays: Sequence[_Replay]) -> tuple[object, ...] | None:
-    witnesses = {(r.method, r.episode.conversation) for r in replays if r.gave_last_result}
-    everyone = {replay.episode.conversation for replay in replays}
-    ranking = Counter(method for method, _ in witnesses).most_common()
-    agreed = [method for method, count in ranking if count >= MIN_WITNESSES and count > len(everyone) / 2]
-    return agreed[0] if len(agreed) == 1 else None
-
-
-def _task(replay: _Replay, tools: Tools) -> Task | None:
-    episode, reference = replay.episode, replay.results[-1]
-    solution = []
-    for call, result in zip(replay.calls, replay.results, strict=True):
-        solution += [Message(role="assistant", text=tools[call.tool].written(call)), Message(role="tool", text=result)]
-    solution.append(Message(role="assistant", text=f"Answer: {reference}"))
-    rubric = build_rubric(reference, tools[replay.calls[-1].tool].choices, replay.calls)
-    if grade(rubric, Trajectory(messages=tuple(solution), calls=tuple(replay.calls))).reward < 1:
-        return None
+def _judged(episode: Episode, rubric: tuple[Criterion, ...]) -> Task:
+    instruction, work = f"{episode.context}\n{episode.instruction}".strip(), episode.work
     return Task(
-        id=digest(episode.instruction, reference),
-        instruction=episode.instruction,
+        id=digest(instruction, work.assets),
+        instruction=instruction,
         rubric=rubric,
-        reference=reference,
-        solution=tuple(solution),
-        family=" + ".join(call.tool for call in replay.calls),
+        assets=work.assets,
+        missing=work.missing,
+        tools=episode.tools,
+        sandbox=work.used,
+        family="files" if work.used else "tools" if episode.tools else "chat",
         source=episode.source,
-        # The same calls answer the same question in other words.
-        links=(f"conversation {episode.conversation}", f"calls {digest(normalised(str(replay.calls)))}"),
+        links=(f"conversation {episode.conversation}",),
+        evaluation_only=has_canary(instruction),
     )

@@ -1,24 +1,30 @@
 """A table of questions and answers as tasks."""
 
-import math
+import hashlib
 import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 from rinr_core.errors import BadInput
-from rinr_core.files import clean_text, digest
+from rinr_core.files import digest
 from rinr_core.records import Message, Task, Trajectory
-from rubrics.checks import plain
+from rinr_core.redaction import RedactionSettings, Redactor, each_text
+from rinr_core.tables import Row, column_name, read_rows
 from rubrics.construction import PLAIN_NUMBER, build_rubric
 from rubrics.grading import grade
+from rubrics.verifier.answers import plain
+from tasks_harbor.canary import has_canary
 from tasks_harbor.columns import Columns, Layout, is_header, layout_of
 from tasks_harbor.multiple_choice import lettered_options
+from tasks_harbor.public_sets import converter_for
 from tasks_harbor.splits import question_link
-from tasks_harbor.tables import Row, column_name, read_rows
 
 # A column of answers is a set of classes if it has few values and each comes often.
 MAX_CLASSES, MAX_NUMERIC_CLASSES, ROWS_PER_CLASS = 80, 10, 5
+
+# Short, so that many values share a hash and none can be told from it. Two groups that collide merely stay together.
+GROUP, GROUP_HASH_CHARS = "redacted group", 4
 
 WORKED_ANSWER = re.compile(r"(?:(.*)\n)?####[ \t]*([^\n]+)", re.DOTALL)  # GSM8K's convention
 TYPESET_NUMBER = re.compile(r"[-+\u2212]?(\d+|\d{1,3}([\xa0\u202f\u2009]\d{3})+)([.,]\d+)?")
@@ -26,20 +32,51 @@ WITH_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
 WITH_DECIMAL_COMMA = re.compile(r"[-+]?(\d+|[1-9]\d{0,2}(\.\d{3})+),\d+")
 
 
-def tasks_from(path: Path, columns: Columns) -> tuple[list[Task], Counter[str], Layout]:
+def tasks_from(
+    path: Path, columns: Columns, redaction: RedactionSettings
+) -> tuple[list[Task], Counter[str], Layout | None]:
     """The tasks, how many rows were left out for each reason, and the columns that were used."""
-    if not (rows := read_rows(path, lambda names: is_header(names, columns))):
+    if not (written := read_rows(path, lambda names: is_header(names, columns) or bool(converter_for(names)))):
         raise BadInput(f"{path} has no rows.")
-    layout = layout_of(path, list(dict.fromkeys(name for row in rows for name in row.cells if name)), columns)
+    names = list(dict.fromkeys(name for row in written for name in row.cells if name))
+    rows = [_redacted(row, columns, Redactor(redaction)) for row in written]
+    if convert := not (columns.question or columns.answer) and converter_for(names):
+        return [_placed(convert(path, row), path, row, columns) for row in rows], Counter(), None
+    layout = layout_of(path, names, columns)
+    return *_question_tasks(path, rows, layout, columns), layout
+
+
+def _redacted(row: Row, columns: Columns, redactor: Redactor) -> Row:
+    """A group is often a patient. Its rows must stay together, though every row's first placeholder is the same."""
+    cells = each_text(row.cells, redactor)
+    if columns.group and cells.get(name := column_name(columns.group)) != row.cells.get(name):
+        cells[GROUP] = hashlib.sha256(row.text(name).encode()).hexdigest()[:GROUP_HASH_CHARS]
+    return Row(row.place, cells)
+
+
+def _placed(task: Task, path: Path, row: Row, columns: Columns) -> Task:
+    group = columns.group and (row.text(GROUP) or row.text(column_name(columns.group)))
+    marked = bool(row.text("canary")) or any(has_canary(cell) for cell in row.cells.values() if isinstance(cell, str))
+    return task.model_copy(
+        update={
+            "family": (row.text(column_name(columns.family)) or "none") if columns.family else task.family,
+            "source": f"{path.name}, {row.place}",
+            "links": (*([f"group {group}"] if group else []), *task.links),
+            "evaluation_only": task.evaluation_only or marked,
+        }
+    )
+
+
+def _question_tasks(path: Path, rows: list[Row], layout: Layout, columns: Columns) -> tuple[list[Task], Counter[str]]:
     questions, answer = layout.question, layout.answer
     for row in rows:
         for name in (*questions, answer):
             if isinstance(row.cells.get(name), list | dict | bytes):
                 raise BadInput(f"{path}, {row.place}: '{name}' must be text or a number.")
-    whole = [row for row in rows if any(_text(row, name) for name in questions) and _text(row, answer)]
+    whole = [row for row in rows if any(row.text(name) for name in questions) and row.text(answer)]
     dropped = Counter({"no question or no answer": len(rows) - len(whole)})
 
-    worked = [WORKED_ANSWER.fullmatch(text := _text(row, answer)) or (text, "", text) for row in whole]
+    worked = [WORKED_ANSWER.fullmatch(text := row.text(answer)) or (text, "", text) for row in whole]
     written = [parts[2].strip() for parts in worked]
     references = _with_plain_numbers(path, whole, written)
     classes = _classes(references)
@@ -47,7 +84,7 @@ def tasks_from(path: Path, columns: Columns) -> tuple[list[Task], Counter[str], 
     for row, parts, reference, letters in zip(
         whole, worked, references, lettered_options(path, whole, layout.options, written), strict=True
     ):
-        shown = {name: text for name in questions if (text := _text(row, name))}
+        shown = {name: text for name in questions if (text := row.text(name))}
         question = "\n".join(f"{n.capitalize()}: {t}" if len(shown) > 1 else t for n, t in shown.items())
         instruction, options, family = question, [], "all"
         if letters:
@@ -62,27 +99,18 @@ def tasks_from(path: Path, columns: Columns) -> tuple[list[Task], Counter[str], 
         if not grade(rubric, Trajectory(messages=solution)).passed:
             dropped["an answer that fails its own check"] += 1
             continue
-        group = columns.group and _text(row, column_name(columns.group))
-        tasks.append(
-            Task(
-                id=digest(instruction, reference),
-                instruction=instruction,
-                rubric=rubric,
-                reference=reference,
-                solution=solution,
-                family=(_text(row, column_name(columns.family)) or "none") if columns.family else family,
-                source=f"{path.name}, {row.place}",
-                links=(*([f"group {group}"] if group else []), question_link(question)),
-            )
+        task = Task(
+            id=digest(instruction, reference),
+            instruction=instruction,
+            rubric=rubric,
+            reference=reference,
+            basis="given",
+            solution=solution,
+            family=family,
+            links=(question_link(question),),
         )
-    return tasks, +dropped, layout
-
-
-def _text(row: Row, column: str) -> str:
-    cell = row.cells.get(column)
-    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
-        return ""
-    return clean_text(str(cell)).strip()
+        tasks.append(_placed(task, path, row, columns))
+    return tasks, +dropped
 
 
 def _with_plain_numbers(path: Path, rows: Sequence[Row], answers: list[str]) -> list[str]:

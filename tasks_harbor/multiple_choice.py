@@ -6,8 +6,8 @@ from pathlib import Path
 
 from rinr_core.errors import BadInput
 from rinr_core.files import clean_text
-from rubrics.checks import plain
-from tasks_harbor.tables import Row
+from rinr_core.tables import Row
+from rubrics.verifier.answers import plain
 
 # How an answer may name the option with a given letter and text.
 CONVENTIONS: tuple[Callable[[str, str], str], ...] = (

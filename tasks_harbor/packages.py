@@ -1,92 +1,176 @@
 """A task as a Harbor package. Its verifier is the same checking code that training uses, and needs no rinr."""
 
+import hashlib
 import json
+import re
 import shlex
-import tomllib
-from functools import cache
+from collections.abc import Mapping
+from functools import cache, lru_cache
 from importlib.resources import files
 from pathlib import Path
+from typing import Any
 
 import tomli_w
 
+from rinr_core.agent.sandbox.protocol import SandboxSettings
 from rinr_core.errors import BadInput
-from rinr_core.files import read_text
-from rinr_core.records import Task, Trajectory
+from rinr_core.files import PARTIAL, read_text
+from rinr_core.records import WORK, Asset, Criterion, Task
 from rinr_core.schema import parse
 from rinr_core.store import FORMAT
-from rubrics.grading import grade, rubric_problem
+from rubrics.grading import needs_judge, wants_short_answer
+from rubrics.judge import JudgeSettings, setting_of
+from rubrics.validation import rubric_problem
+from rubrics.verifier.attempt import CALLS, REPLY
+from rubrics.verifier.reward import read_rubric
+from tasks_harbor.environments import files_in
+from tasks_harbor.foreign import is_foreign, read_config, read_foreign
 
-IMAGE = "python:3.12.7-slim"
-DELIVERY = '\n\n---\nWrite your final reply to /app/reply.txt. End it with a line of the form "Answer: <answer>".\n'
-TEST_SCRIPT = "#!/bin/sh\nexec python3 /tests/checks.py /tests/rubric.json /app /logs/verifier/reward.json\n"
+Contents = dict[str, str | Asset]  # by path
+
+IMAGE = SandboxSettings().image
+ASSETS = f"environment{WORK}"  # Harbor lays environment/ over the image's root
+TOOL_FOLDER = ".rinr"  # among the assets of an exported task
+RUBRIC, TURNS, METHOD, SOLVE = "tests/rubric.json", "solution/turns.json", "solution/calls.json", "solution/solve.sh"
+METADATA = {"reference", "basis", "family", "source", "links", "tools", "missing", "sandbox", "evaluation_only", "keep"}
+DELIVERY = f"\n\n---\nWrite your final reply to {WORK}/{REPLY}."
+DELIVERY_LINE = re.compile(re.escape(DELIVERY.lstrip()) + ".*")
+TEST_SCRIPT = f"#!/bin/sh\ncd /tests && exec python3 -B -m verifier.standalone {WORK} /logs\n"
+NO_JUDGE = JudgeSettings()
 
 
-def write_package(task: Task, folder: Path) -> None:
-    environment = {"network_mode": "no-network"}
-    config = {
-        "schema_version": "1.4",
-        "artifacts": ["/app"],
-        "task": {"name": f"rinr/{task.id}"},
-        "metadata": {
-            "rinr": {"format": FORMAT, **task.model_dump(include={"reference", "family", "source", "links"})},
-        },
-        "agent": {"timeout_sec": 600.0, "user": "nobody"},
-        "environment": environment,
-        "verifier": {"environment_mode": "separate", "environment": environment},
-    }
-    contents = {
-        "task.toml": tomli_w.dumps(config),
-        "instruction.md": task.instruction + DELIVERY,
-        "environment/Dockerfile": f"FROM {IMAGE}\nRUN install -d -o nobody /app\nWORKDIR /app\n",
-        "tests/Dockerfile": f"FROM {IMAGE}\nCOPY . /tests\n",
+def contents_of(task: Task, judge: JudgeSettings = NO_JUDGE, image: str | None = IMAGE, note: str = "") -> Contents:
+    if task.package and is_foreign(task):
+        return {asset.name: asset for asset in files_in(task.package)}
+    note = f" The files for this task are in {WORK}." * bool(task.assets or task.sandbox) + note
+    note += ' End your reply with a line of the form "Answer: <answer>".' * wants_short_answer(task)
+    contents: Contents = {
+        "task.toml": tomli_w.dumps(_config(task, judge, image)),
+        "instruction.md": f"{task.instruction}{DELIVERY}{note}\n",
         "tests/test.sh": TEST_SCRIPT,
-        "tests/checks.py": _checking_code(),
-        "tests/rubric.json": json.dumps([criterion.model_dump() for criterion in task.rubric], indent=1) + "\n",
+        RUBRIC: as_json([stored(criterion) for criterion in task.rubric]),
+        **{f"{ASSETS}/{asset.name}": asset for asset in task.assets},
+        **_verifier(),
     }
+    if needs_judge(task):
+        declared = judge.model_dump(include={"url", "model", "max_tokens", "seconds"})
+        contents["tests/judge.json"] = as_json({**declared, "setting": setting_of(task, judge)._asdict()})
     if task.solution:
-        contents["solution/turns.json"] = json.dumps([turn.model_dump() for turn in task.solution], indent=1) + "\n"
-        contents["solution/solve.sh"] = _oracle(task)
-    for name, text in contents.items():
-        (path := folder / name).parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8", newline="\n")
-        if path.suffix == ".sh":
+        contents[TURNS] = as_json([turn.model_dump() for turn in task.solution])
+        contents[SOLVE] = _oracle(task)
+        if task.method:
+            contents[METHOD] = as_json([call.model_dump() for call in task.method])
+    elif task.package:
+        contents |= {f"solution/{asset.name}": asset for asset in files_in(task.package / "solution")}
+    return contents
+
+
+def write_contents(contents: Mapping[str, str | Asset], folder: Path) -> None:
+    for parent in {name.rpartition("/")[0] for name in contents}:
+        (folder / parent).mkdir(parents=True, exist_ok=True)
+    for name, content in contents.items():
+        if isinstance(content, Asset):
+            content.model_copy(update={"name": name}).save(folder)
+            continue
+        (path := folder / name).write_bytes(content.encode())
+        if name.endswith(".sh"):
             path.chmod(0o755)
 
 
+def hashes_of(contents: Contents) -> list[tuple[str, str]]:
+    return sorted((name, c.sha256 if isinstance(c, Asset) else _sha256(c)) for name, c in contents.items())
+
+
+@lru_cache(maxsize=64)  # the verifier's files come again and again
+def _sha256(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def write_package(task: Task, folder: Path) -> None:
+    write_contents(contents_of(task), folder)
+
+
+def packages_in(folder: Path) -> list[Path]:
+    """The folder itself if it is a package, or else those under it."""
+    if (folder / "task.toml").is_file():
+        return [folder]
+    inner = (p for p in sorted(folder.iterdir()) if p.is_dir() and not p.is_symlink()) if folder.is_dir() else ()
+    return [found for p in inner if p.name[0] != "." and p.suffix != PARTIAL for found in packages_in(p)]
+
+
 def read_package(folder: Path) -> Task:
+    metadata = read_config(folder).get("metadata")
+    if not isinstance(ours := isinstance(metadata, dict) and metadata.get("rinr"), dict):
+        return read_foreign(folder)
+    if (version := ours.pop("format", None)) != FORMAT:
+        raise BadInput(
+            f"{folder / 'task.toml'} has format {version}, and this rinr reads format {FORMAT}. Upgrade rinr."
+        )
+    fields = {name: value for name, value in ours.items() if name != "package"}
     try:
-        config = tomllib.loads(read_text(path := folder / "task.toml"))
-        if not (ours := config.get("metadata", {}).get("rinr")):
-            raise BadInput(f"{path} has no [metadata.rinr]. rinr reads only the Harbor tasks that it wrote.")
-        if (version := ours.pop("format", None)) != FORMAT:
-            raise BadInput(f"{path} has format {version}, and this rinr reads format {FORMAT}. Upgrade rinr.")
-        rubric = json.loads(read_text(path := folder / "tests/rubric.json"))
-        solution = json.loads(read_text(path)) if (path := folder / "solution/turns.json").exists() else ()
-    except ValueError as error:
+        fields["rubric"] = read_rubric(path := folder / RUBRIC)
+        for name, path in (("solution", folder / TURNS), ("method", folder / METHOD)):
+            fields[name] = json.loads(read_text(path)) if path.exists() else ()
+    except (ValueError, OSError, RecursionError) as error:
         raise BadInput(f"{path}: {error}.") from error
-    instruction = read_text(folder / "instruction.md").replace(DELIVERY.rstrip(), "").strip()
-    task = parse(
-        Task, {**ours, "id": folder.name, "instruction": instruction, "rubric": rubric, "solution": solution}, folder
-    )
+    if not (instruction := DELIVERY_LINE.sub("", read_text(folder / "instruction.md")).strip()):
+        raise BadInput(f"{folder / 'instruction.md'} is empty.")
+    assets = [asset for asset in files_in(folder / ASSETS) if not asset.name.startswith(f"{TOOL_FOLDER}/")]
+    scripted = not fields["solution"] and (folder / SOLVE).is_file()
+    fields |= {"id": folder.resolve().name, "instruction": instruction, "assets": assets}
+    task = parse(Task, {**fields, "package": folder if scripted else None}, folder)
     if problem := rubric_problem(task.rubric):
-        raise BadInput(f"{folder / 'tests/rubric.json'}: {problem}.")
-    on_reply = [criterion for criterion in task.rubric if criterion.outcome and criterion.check != "tool_used"]
-    if (
-        task.solution
-        and any(c.weight for c in on_reply)
-        and not grade(on_reply, Trajectory(messages=task.solution)).passed
-    ):
-        raise BadInput(f"{folder / 'solution/turns.json'} does not pass the task's rubric. Mend it, or delete it.")
+        raise BadInput(f"{folder / RUBRIC}: {problem}.")
     return task
+
+
+def metadata_of(task: Task) -> dict[str, Any]:
+    return {"format": FORMAT, **task.model_dump(include=METADATA, exclude_defaults=True)}
+
+
+def stored(criterion: Criterion) -> dict[str, Any]:
+    return criterion.model_dump(mode="json", exclude_none=True)
+
+
+def as_json(value: object) -> str:
+    return json.dumps(value, indent=1, ensure_ascii=False) + "\n"
+
+
+def _config(task: Task, judge: JudgeSettings, image: str | None) -> dict[str, Any]:
+    verifier: dict[str, Any] = {"environment_mode": "separate", "environment": {"network_mode": "no-network"}}
+    artifacts = [WORK]
+    if needs_judge(task):
+        artifacts.append("/logs/agent/trajectory.json")
+        declared = {"RINR_JUDGE_URL": judge.url, "RINR_JUDGE_MODEL": judge.model, "RINR_JUDGE_KEY": ""}
+        variables = {
+            name: f"${{{name}}}" if value is None else f"${{{name}:-{value}}}" for name, value in declared.items()
+        }
+        seconds = max(600.0, 60.0 * judge.votes * len(task.rubric))
+        verifier |= {"timeout_sec": seconds, "environment": {"network_mode": "public"}, "env": variables}
+    return {
+        "schema_version": "1.4",
+        "artifacts": artifacts,
+        "task": {"name": f"rinr/{name_of(task)}"},
+        "metadata": {"rinr": metadata_of(task)},
+        "agent": {"timeout_sec": 600.0},
+        "environment": {"network_mode": "no-network", **({"docker_image": image, "workdir": "/"} if image else {})},
+        "verifier": verifier,
+    }
+
+
+def name_of(task: Task) -> str:
+    """Harbor drops a task with any other character in its name, and does not say so."""
+    return re.sub(r"[^A-Za-z0-9_]+", "-", task.id).strip("-_") or "task"
 
 
 def _oracle(task: Task) -> str:
     """Leaves the files that the verified solution would leave."""
-    calls = "\n".join(json.dumps(c.settings) for c in task.rubric if c.check == "tool_used")
-    outputs = {"reply.txt": task.solution[-1].text, "calls.jsonl": calls}
-    return "#!/bin/sh\n" + "".join(f"printf '%s\\n' {shlex.quote(v)} > /app/{k}\n" for k, v in outputs.items() if v)
+    outputs = {REPLY: task.solution[-1].text, CALLS: "\n".join(call.model_dump_json() for call in task.method)}
+    lines = [f"printf '%s\\n' {shlex.quote(text)} > {WORK}/{name}" for name, text in outputs.items() if text]
+    return "\n".join(["#!/bin/sh", f"mkdir -p {WORK}", *lines, ""])
 
 
 @cache
-def _checking_code() -> str:
-    return files("rubrics").joinpath("checks.py").read_text(encoding="utf-8")
+def _verifier() -> dict[str, str]:
+    sources = sorted((file for file in files("rubrics.verifier").iterdir() if file.name.endswith(".py")), key=str)
+    return {f"tests/verifier/{file.name}": file.read_text(encoding="utf-8") for file in sources}

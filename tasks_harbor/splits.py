@@ -15,6 +15,7 @@ from rinr_core.records import Task
 from rinr_core.schema import Record
 
 NAMES = ("train", "dev", "gate", "test")
+ALL = (*NAMES, "set_aside")
 MIN_GROUPS, MIN_GROUPS_A_SPLIT = 50, 2
 
 Group = tuple[Task, ...]
@@ -45,7 +46,31 @@ class Splits:
     @property
     def sizes(self) -> dict[str, int]:
         """The number of tasks in each split that has any."""
-        return {name: len(tasks_in(groups)) for name in (*NAMES, "set_aside") if (groups := getattr(self, name))}
+        return {name: len(tasks_in(groups)) for name in ALL if (groups := getattr(self, name))}
+
+    def only(self, tasks: Iterable[Task]) -> "Splits":
+        """Without the other tasks. The splits are drawn before any is left out, so that leaving out moves none."""
+        kept = {task.id for task in tasks}
+        groups = {name: [tuple(t for t in group if t.id in kept) for group in getattr(self, name)] for name in ALL}
+        return Splits(**{name: list(filter(None, found)) for name, found in groups.items()}, assigned=self.assigned)
+
+    def require_enough(self, to_learn: bool) -> None:
+        sizes = {name: len(getattr(self, name)) for name in NAMES}
+        if to_learn and not self.train and self.test and all(task.evaluation_only for task in tasks_in(self.test)):
+            raise BadInput(
+                "These tasks carry a canary, by which their authors ask that nothing learns from them. Use `rinr eval`."
+            )
+        if (
+            (sum(sizes.values()) < MIN_GROUPS or min(sizes.values()) < MIN_GROUPS_A_SPLIT)
+            if to_learn
+            else not self.test
+        ):
+            raise BadInput(
+                f"Too few tasks to split: {sum(self.sizes.values())} tasks give independent source groups for "
+                f"{', '.join(f'{size} {name}' for name, size in sizes.items())}. "
+                f"rinr needs at least {MIN_GROUPS} groups with {MIN_GROUPS_A_SPLIT} in each split, "
+                "and several hundred for a result that can be believed."
+            )
 
 
 def tasks_in(groups: Iterable[Group]) -> list[Task]:
@@ -59,7 +84,8 @@ def question_link(text: str) -> str:
 
 
 def links_of(task: Task) -> list[str]:
-    return [*task.links, question_link(task.instruction)]
+    """One question about two sets of files is two questions."""
+    return [*task.links, question_link(task.instruction) + (f" {digest(task.assets)}" if task.assets else "")]
 
 
 def source_groups(tasks: Sequence[Task]) -> list[Group]:
@@ -86,7 +112,11 @@ def without_quoted(groups: Iterable[Group], requests: Iterable[str]) -> list[Gro
     """A task that a skill quotes is a demonstration, and its group is never scored or trained on again."""
     # A table's task may be quoted with or without the line that lists its classes.
     quoted = {question_link(text) for request in requests for text in (request, request.split("\n\n", 1)[-1])}
-    return [group for group in groups if all(quoted.isdisjoint(links_of(task)) for task in group)]
+    return [
+        group
+        for group in groups
+        if all(quoted.isdisjoint([*task.links, question_link(task.request)]) for task in group)
+    ]
 
 
 def split(
@@ -96,10 +126,11 @@ def split(
     groups = source_groups(tasks)
     usable = {group[0].id for group in without_quoted(groups, quoted)}
     assigned = dict(stored)
-    members: dict[str, list[Group]] = {name: [] for name in (*NAMES, "set_aside")}
+    members: dict[str, list[Group]] = {name: [] for name in ALL}
     for group in groups:
         links = [link for task in group for link in links_of(task)]
         known = {stored[link] for link in links if link in stored}
+        known |= {"test" for task in group if task.evaluation_only}
         if group[0].id not in usable:
             members["set_aside"].append(group)
         elif len(known) <= 1:
@@ -111,19 +142,12 @@ def split(
             homes = {task.id: _stored_split(task, stored) for task in group}
             for name in set(homes.values()):
                 members[name] += source_groups([task for task in group if homes[task.id] == name])
-
-    if len(groups) < MIN_GROUPS or any(len(members[name]) < MIN_GROUPS_A_SPLIT for name in NAMES):
-        sizes = ", ".join(f"{len(members[name])} {name}" for name in NAMES)
-        raise BadInput(
-            f"Too few tasks to split: {len(tasks)} tasks in {len(groups)} independent source groups give {sizes}. "
-            f"rinr needs at least {MIN_GROUPS} groups with {MIN_GROUPS_A_SPLIT} in each split, "
-            "and several hundred for a result that can be believed."
-        )
     return Splits(**members, assigned=assigned)
 
 
 def _stored_split(task: Task, stored: Mapping[str, str]) -> str:
     names = {stored.get(link, "set_aside") for link in links_of(task)}
+    names |= {"test"} if task.evaluation_only else set()
     return names.pop() if len(names) == 1 else "set_aside"
 
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from rinr.cli.commands import app
 from rinr_core.errors import BadInput, RinrError
 
+INTERRUPTED = 130  # how typer ends after Ctrl-C
 QUIET_LIBRARIES = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_VERBOSITY": "error",
@@ -23,6 +24,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.stdout.reconfigure(errors="replace")  # a terminal that lacks a character must not end the run
     try:
         app(arguments, prog_name="rinr")
+    except SystemExit as ended:
+        if ended.code == INTERRUPTED:
+            sys.exit("rinr: Stopped. The same command goes on from the last finished step.")
+        raise
     except RinrError as error:
         print(f"rinr: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, BadInput) else 1)

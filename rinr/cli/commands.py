@@ -1,21 +1,21 @@
 """The commands and their options. Each imports what it needs only when it runs."""
 
+import json
 import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option, Typer
+from typer import Argument, Option
 
-from rinr_core.errors import BadInput, RinrError
+from rinr.cli import judge, tasks
+from rinr.cli.options import AsJson, Settings, group
+from rinr.cli.terminal import say, say_skipped
+from rinr_core.errors import BadInput
 
-app = Typer(
-    help="Improve an agent's harness and its weights in turn, with honest evidence.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
+app = group("Improve an agent's harness and its weights in turn, with honest evidence.")
+app.add_typer(tasks.app, name="tasks")
+app.add_typer(judge.app, name="judge")
 
 # The stages are the whole loop with parts switched off.
 LOOPS: dict[str, tuple[str, dict[str, int]]] = {
@@ -34,7 +34,7 @@ def _loop_command(fixed: dict[str, int]) -> Callable[..., None]:
         model: Annotated[str | None, Option(help="A model on the Hub, a model folder or an adapter folder.")] = None,
         harness: Annotated[Path | None, Option(help="The harness folder to start from.")] = None,
         out: Annotated[Path | None, Option(help="The run folder. Default: one under runs/.")] = None,
-        settings: Annotated[list[str] | None, Option("--set", help="KEY=VALUE, such as train.updates=40.")] = None,
+        settings: Settings = None,
         dry_run: Annotated[bool, Option("--dry-run", help="Check all input and show the plan; write nothing.")] = False,
     ) -> None:
         from rinr.cli.display import Display
@@ -48,18 +48,15 @@ def _loop_command(fixed: dict[str, int]) -> Callable[..., None]:
         named: dict[str, Any] = {"tasks.path": tasks, "model.name": model, "harness": harness}
         overrides = fixed | parse_settings(settings or []) | {key: value for key, value in named.items() if value}
         path = config or named_config or (None if "tasks.path" in overrides else QUICKSTART)
-        try:
-            inputs = read_inputs(load_config(path, overrides), out)
-            display = Display(inputs)
-            display.plan(with_bounds=dry_run)
-            if not dry_run:
-                from rinr.runner import execute
+        inputs = read_inputs(load_config(path, overrides), out)
+        display = Display(inputs)
+        display.plan(with_bounds=dry_run)
+        if not dry_run:
+            from rinr.runner import execute
 
-                with display:
-                    summary = execute(inputs, display)
-                display.conclusion(summary)
-        except KeyboardInterrupt:
-            raise RinrError("Stopped. The same command goes on from the last finished step.") from None
+            with display:
+                summary = execute(inputs, display)
+            display.conclusion(summary)
 
     return command
 
@@ -76,3 +73,20 @@ def report(run: Annotated[Path, Argument(help="A finished run's folder.")]) -> N
 
     write_report(store := RunStore(run))
     print(store.report)
+
+
+@app.command()
+def logs(paths: Annotated[list[Path], Argument(help="Log files, folders or zips.")], as_json: AsJson = False) -> None:
+    """List the conversations in logs. With --json, each one whole and unredacted."""
+    from tasks_harbor.logs import Skipped, read_logs
+
+    for conversation in read_logs(paths, skipped := Skipped()):
+        source, messages = conversation.source, conversation.messages
+        if as_json:
+            shown = [{"role": message.role, "text": message.text} for message in messages]
+            print(json.dumps({"source": source, "format": conversation.format, "messages": shown}))
+        else:
+            typed = [message.text for message in messages if message.role == "user"]
+            start = " ".join(typed[0][:200].split())[:60] if typed else ""
+            say(f"{conversation.format:<12}{len(typed):>4} typed of {len(messages):<5}{source}  {start}")
+    say_skipped(skipped)

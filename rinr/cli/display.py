@@ -2,6 +2,7 @@
 
 import shlex
 import time
+from collections import Counter
 from typing import Self
 
 from rich.console import Console
@@ -16,6 +17,7 @@ from rinr.versions import Stage
 from rinr.wording import percent
 from rinr_core.schema import Record
 from rl.records import Trained, Update, WarmStep
+from tasks_harbor.vetting import Vetted
 
 
 class Display:
@@ -25,6 +27,7 @@ class Display:
         self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._status = self._console.status("Loading the model")
         self._title = ""
+        self._figure = "pass" if all(task.reference is not None for task in inputs.tasks.tasks) else "mean score"
         self._started = time.monotonic()
 
     def __enter__(self) -> Self:
@@ -48,23 +51,24 @@ class Display:
             self._bounds()
 
     def _bounds(self) -> None:
-        config, sizes, say = self._inputs.config, self._inputs.splits.sizes, self._console.print
-        evolve, train, task = config.evolve, config.train, self._inputs.splits.train[0][0]
-        largest = max(map(len, self._inputs.splits.dev))
+        config, splits, say = self._inputs.config, self._inputs.splits, self._console.print
+        evolve, train, task = config.evolve, config.train, (splits.train or splits.test)[0][0]
+        sizes, largest = Counter(splits.sizes), max(map(len, splits.dev), default=0)
         per_edit = evolve.survey + 2 * (sizes["dev"] + min(sizes["dev"], REGRESSION_GROUPS * largest))
         parts = {
             "search": config.cycles * evolve.steps * per_edit,
             "training": config.cycles * train.updates * train.groups * train.group_size,
-            "gate": sizes["gate"] * (1 + config.cycles * (bool(evolve.steps) + 3 * bool(train.updates))),
+            "gate": sizes["gate"]
+            * (bool(config.cycles) + config.cycles * (bool(evolve.steps) + 3 * bool(train.updates))),
             "test": sizes["test"] * (4 if config.cycles else 1),
         }
         rollouts = sum(parts.values())
         caps = [f"{cap:,} {name}" for name, cap in config.budget if cap]
         say(f"Plan     {config.cycles} × (up to {evolve.steps} edits, then {train.updates} GRPO updates)")
         say(f"At most  {rollouts:,} rollouts ({wording.counts(parts)})")
-        say(f"         {rollouts * config.agent.most_tokens(self._inputs.tools):,} generated tokens")
+        say(f"         {rollouts * self._inputs.tokens_per_rollout:,} generated tokens")
         say(f"Budget   {', '.join(caps) or 'none'}")
-        say(f"\nA train task, from {task.source}:\n{task.instruction}\nReference: {task.reference}")
+        say(f"\nA task, from {task.source}:\n{task.request}\nReference: {task.reference or 'none'}")
         say("\nThis was a dry run: nothing was written.")
 
     def stage(self, title: str) -> None:
@@ -74,13 +78,17 @@ class Display:
         self._console.print(f"\n[{minutes}:{seconds:02}] {self._title}", style="bold")
 
     def trials(self, done: int, total: int) -> None:
-        self._status.update(Text(f"{self._title}: {done} of {total} rollouts"))
+        self._status.update(Text(f"{self._title}: {done} of {total}"))
 
     def event(self, record: Record) -> None:
         style = None
         match record:
             case Score():
-                line = f"{percent(record.passed)} pass, {percent(record.finished)} finish"
+                line = f"{percent(record.passed)} {self._figure}, {percent(record.finished)} finish"
+            case Vetted():
+                reasons = Counter(record.left_out.values())
+                line = f"{record.tasks - reasons.total():,} of {record.tasks:,} are sound"
+                line += "".join(f"\n  {count:,} left out: {reason}" for reason, count in reasons.most_common())
             case Step() if record.proposal and record.evidence:
                 evidence, style = record.evidence, "green" if record.accepted else None
                 title = wording.edit_title(record.proposal.edit)
@@ -106,15 +114,17 @@ class Display:
 
     def conclusion(self, summary: Summary) -> None:
         say, store, test = self._console.print, self._inputs.store, summary.evaluation.overall
+        figure = "mean score on {} tasks" if summary.evaluation.by_rubric else "of {} tasks pass"
         after = (
-            f"{percent(test.after.passed)} of {test.after.n} tasks pass (95% interval {wording.interval(test.after)})"
+            f"{percent(test.after.passed)} {figure.format(test.after.n)} (95% interval {wording.interval(test.after)})"
         )
         say(f"\nTest: {percent(test.before.passed) + ' → ' if summary.cycles else ''}{after}", style="bold")
         if summary.cycles:
             say(f"  {test.fixed} fixed, {test.broken} broken, {wording.p_value(test.p_value)}")
             for line in wording.what_changed(summary):
                 say(f"  {line}")
-        say(f"  Always giving the most common answer passes {percent(summary.evaluation.majority_share)}.")
+        if summary.evaluation.majority_answer:
+            say(f"  Always giving the most common answer passes {percent(summary.evaluation.majority_share)}.")
 
         agent = {"--harness": store.harness_folder(summary.final.harness)}
         if summary.final.policy != summary.start.policy:

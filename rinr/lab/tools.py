@@ -8,7 +8,7 @@ from Bio import Restriction
 from Bio.Seq import Seq
 from Bio.SeqUtils import gc_fraction
 
-from rinr_core.agent.tools import pure_tool
+from rinr import pure_tool
 
 # Those on sale that cut once, inside a palindromic site.
 ENZYMES = {

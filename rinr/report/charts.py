@@ -26,6 +26,8 @@ def gate_chart(summary: Summary) -> Chart:
     """The kept agent after each stage, and the candidates that the gate turned away."""
     stages = [stage for cycle in summary.cycles for stage in cycle.stages]
     step, score = 1 / (len(stages) + 1), summary.start_gate
+    if not score:
+        return Chart(lines={}, ticks=[])
     points = [Point(step / 2, score.passed, f"start: {percent(score.passed)}", (score.low, score.high))]
     chart = Chart(lines={"kept": points}, ticks=[(step / 2, "start")])
     for at, stage in enumerate(stages, 1):

@@ -2,10 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any, NamedTuple
 
 CALL = re.compile(r"^[ \t]*([A-Za-z_]\w*)\((.*)\)[ \t]*$", re.MULTILINE)
+# Code goes between tags, not in a fence: a final answer often shows fenced code that is not to be run.
+CODE = re.compile(r"^[ \t]*<(python|bash|r)>\n?(.*?)(?:</\1>|\Z)", re.MULTILINE | re.DOTALL)
 KEYWORD = re.compile(r"\s*(?:([A-Za-z_]\w*)\s*=\s*)?")
 UNQUOTED = re.compile(r"'([^']*)'\s*(?=,|\Z)|[^,]*")
 SEPARATOR = re.compile(r"\s*(?:,|\Z)")
@@ -18,9 +20,13 @@ class WrittenCall(NamedTuple):
     named: dict[str, Any]
 
 
-def parse_call(reply: str) -> WrittenCall | None:
-    """The first call that stands on a line of its own. Bare values stay text; the tool's annotations convert them."""
-    if not (match := CALL.search(reply)):
+def parse_call(reply: str, tools: Container[str] = ()) -> WrittenCall | None:
+    """The first call that starts a line. Bare values stay text; the tool's annotations convert them."""
+    if code := CODE.search(reply):
+        return WrittenCall(code[1], [code[2]], {})
+    # In a fence, print(x) is code that the reply shows, and no call to a tool that does not exist.
+    meant = (m for m in CALL.finditer(reply) if m[1] in tools or reply.count("```", 0, m.start()) % 2 == 0)
+    if not (match := next(meant, None)):
         return None
     call, text, at = WrittenCall(match[1], [], {}), match[2].strip(), 0
     while at < len(text):

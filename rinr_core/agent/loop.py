@@ -41,7 +41,7 @@ async def run_episode(
             messages.append(Message(role="assistant", text=reply.text))
             if reply.cut_by:
                 return reply.cut_by
-            if not tools or not (written := parse_call(reply.text)):
+            if not tools or not (written := parse_call(reply.text, tools)):
                 return "answered"
             if turn < limits.max_turns:
                 result = await observe(written)

@@ -124,7 +124,7 @@ def load_tools(sources: Iterable[str]) -> Tools:
     """The functions marked with @pure_tool in each module or .py file."""
     tools: dict[str, Tool] = {}
     for source in sources:
-        functions = [f for f in vars(_imported(source)).values() if getattr(f, "rinr_pure", None) is True]
+        functions = [f for f in vars(imported(source)).values() if getattr(f, "rinr_pure", None) is True]
         if not functions:
             raise BadInput(f"{source} has no tools. Mark each function that has no side effects with @rinr.pure_tool.")
         for function in dict.fromkeys(functions):
@@ -137,7 +137,7 @@ def load_tools(sources: Iterable[str]) -> Tools:
     return tools
 
 
-def _imported(source: str) -> ModuleType:
+def imported(source: str) -> ModuleType:
     try:
         if not source.endswith(".py"):
             return importlib.import_module(source)

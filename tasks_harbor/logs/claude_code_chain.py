@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from rinr_core.conversations import LogMessage
+from rinr_core.files import clean_text
 from tasks_harbor.logs import claude_code_files, claude_code_input
 from tasks_harbor.logs.claude_code_input import Queue
 from tasks_harbor.logs.claude_code_rewinds import Rewinds
@@ -100,6 +101,9 @@ class Chain:
             text = _ERROR_TAGS.sub("", text)
         elif call and tool == "Read":
             text = claude_code_files.read_result(call, text, details)
+        elif call and type(details) is dict:
+            original = details.get("originalFile") or details.get("originalFileContents")
+            call.original = clean_text(original) if type(original) is str else None
         self._transcript.result(call, text, failed)
         # One refusal is copied to each of the calls that were made together.
         if said and self._echoes.is_new(str(block.get("tool_use_id")), said.strip()):

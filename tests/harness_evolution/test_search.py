@@ -5,13 +5,13 @@ from harness_evolution.edits import ChangeInstructions, DeleteSkill
 from harness_evolution.embedded import EmbeddedReflector
 from harness_evolution.reflector import Proposal
 from harness_evolution.search import EvolveSettings, Search
-from rinr_core.agent.loop import Limits
 from rinr_core.harness import Harness, Skill
 from rinr_core.journal import Journal
 from rinr_core.models.protocols import Reply
 from rinr_core.records import Criterion, Message
 from rinr_core.store import RunStore
 from rubrics.construction import build_rubric
+from tasks_harbor.grounds import Grounds
 from tasks_harbor.splits import SplitSettings, split, tasks_in
 from tasks_harbor.trials import TrialRunner
 from tests.support import Scripted, make_task
@@ -53,7 +53,7 @@ def evolve(folder, script, reflector=None, harness=None, demonstrations=8, steps
         release(SPLITS.train, demonstrations, 0),
         SPLITS.train,
         SPLITS.dev,
-        TrialRunner({}, Limits()),
+        TrialRunner(Grounds()),
         store,
         Journal(store.events),
         seed=0,

@@ -11,6 +11,7 @@ from rinr_core.harness import Harness
 from rinr_core.records import Tokens
 from rl.settings import TrainSettings
 from rl.trainer import TreeGRPOTrainer
+from tasks_harbor.grounds import Grounds
 from tasks_harbor.trials import TrialRunner
 from tests.support import gradients, load, make_task, plain_copy
 
@@ -92,7 +93,7 @@ def test_sampler_and_trainer_agree_and_the_base_stays_untouched(tiny, tmp_path):
     tasks = [make_task(word) for word in ("cat", "dog", "owl") for _ in range(SIZE)]
 
     def rollouts(_):
-        trials = TrialRunner({}, Limits(max_turn_tokens=9)).run_trials(
+        trials = TrialRunner(Grounds(limits=Limits(max_turn_tokens=9))).run_trials(
             model.policy_in_training(), Harness(), tasks, range(len(tasks)), temperature=TEMPERATURE, fresh=True
         )
         return list(zip((trial.tokens for trial in trials), REWARDS, strict=True))

@@ -1,8 +1,8 @@
 import pytest
 
-from rinr_core.agent.loop import Limits
 from rinr_core.errors import Fault, RinrError
 from rinr_core.harness import Harness, Scope, Skill
+from tasks_harbor.grounds import Grounds
 from tasks_harbor.trials import TrialRunner
 from tests.support import Scripted, make_task
 
@@ -14,12 +14,12 @@ TASKS = [
 
 
 def test_the_policy_sees_nothing_private():
-    TrialRunner({}, Limits()).run_trials(policy := Scripted(lambda *_: "no"), Harness(), TASKS)
+    TrialRunner(Grounds()).run_trials(policy := Scripted(lambda *_: "no"), Harness(), TASKS)
     assert len(policy.seen) == len(TASKS) and "PRIVATE" not in str(policy.seen)
 
 
 def test_only_what_could_differ_runs_again():
-    runner = TrialRunner({}, Limits())
+    runner = TrialRunner(Grounds())
     scoped = Harness(skills=[Skill(name="cats", description="x", guidance="Purr.", scope=Scope(when=["cat"]))])
 
     def rollouts(harness, seed=0, policy="a", **options):
@@ -41,7 +41,7 @@ def test_a_fault_is_retried_then_left_ungraded_and_uncached():
             raise Fault("server down")
         return "Answer: PRIVATE"
 
-    runner = TrialRunner({}, Limits())
+    runner = TrialRunner(Grounds())
     trials = runner.run_trials(Scripted(flaky), Harness(), TASKS)
     assert [trial.grade and trial.grade.reward for trial in trials] == [1, None, *[1] * 8]
     assert runner.ledger.spent.ungraded == 1
@@ -53,7 +53,7 @@ def test_too_many_faults_stop_the_run():
         raise Fault("server down")
 
     with pytest.raises(RinrError, match=r"10 of 10 trials.*server down"):
-        TrialRunner({}, Limits()).run_trials(Scripted(down), Harness(), TASKS)
+        TrialRunner(Grounds()).run_trials(Scripted(down), Harness(), TASKS)
 
 
 def test_a_share_of_faults_that_was_tolerated_stays_so_when_the_rest_is_cached():
@@ -62,6 +62,6 @@ def test_a_share_of_faults_that_was_tolerated_stays_so_when_the_rest_is_cached()
             raise Fault("no such record")
         return "no"
 
-    runner, tasks = TrialRunner({}, Limits()), [make_task(str(i)) for i in range(100)]
+    runner, tasks = TrialRunner(Grounds()), [make_task(str(i)) for i in range(100)]
     for _ in range(2):
         assert sum(not trial.grade for trial in runner.run_trials(Scripted(patchy), Harness(), tasks)) == 7

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from rinr_core.errors import BadInput
-from rinr_core.files import json_lines, read_text
+from rinr_core.files import clean_text, json_lines, read_text
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 SEPARATORS = ",;\t|"
@@ -22,6 +22,10 @@ AS_WRITTEN: dict[str, Any] = {"parse_int": str, "parse_float": str}
 class Row(NamedTuple):
     place: str
     cells: dict[str, Any]  # by column_name()
+
+    def text(self, column: str) -> str:
+        cell = self.cells.get(column)
+        return "" if cell is None or (isinstance(cell, float) and math.isnan(cell)) else clean_text(str(cell)).strip()
 
 
 def column_name(name: object) -> str:
@@ -37,7 +41,7 @@ def read_rows(path: Path, is_header: Callable[[Sequence[str]], bool]) -> list[Ro
         case ".parquet":
             return [_row(path, f"row {number}", value) for number, value in enumerate(_parquet(path), 1)]
         case ".csv" | ".tsv":
-            return _delimited(path, is_header)
+            return read_delimited(path, is_header)
     raise BadInput(f"{path}: rinr reads tables that end in {', '.join(SUFFIXES)}.")
 
 
@@ -71,27 +75,32 @@ def _parquet(path: Path) -> list[object]:
         raise BadInput(f"{path}: not a readable Parquet file ({error}).") from error
 
 
-def _find_header(text: str, is_header: Callable[[Sequence[str]], bool]) -> tuple[int, str]:
-    """The number of lines above the header, and the separator.
+def has_header(text: str, is_header: Callable[[Sequence[str]], bool]) -> bool:
+    return _find_header(text, is_header)[0]
+
+
+def _find_header(text: str, is_header: Callable[[Sequence[str]], bool]) -> tuple[bool, int, str]:
+    """Whether there is a header, the number of lines above it, and the separator.
 
     The header is the first row that names our columns under any separator. Failing that it is the widest row, whose
     names the caller will show.
     """
+    csv.field_size_limit(MAX_CELL_CHARS)
     candidates = []
     for separator in SEPARATORS:
         reader, above = csv.reader(io.StringIO(text), delimiter=separator), 0
         for row in islice(reader, HEADER_WITHIN):
-            width = math.inf if is_header([column_name(cell) for cell in row]) else len(row)
-            candidates.append((-width, above, separator))
+            fits = is_header([column_name(cell) for cell in row])
+            candidates.append((not fits, above if fits else -len(row), -len(row), above, separator))
             above = reader.line_num
-    return min(candidates)[1:]
+    unfit, *_, above, separator = min(candidates, key=lambda candidate: candidate[:4])
+    return not unfit, above, separator
 
 
-def _delimited(path: Path, is_header: Callable[[Sequence[str]], bool]) -> list[Row]:
-    csv.field_size_limit(MAX_CELL_CHARS)
+def read_delimited(path: Path, is_header: Callable[[Sequence[str]], bool]) -> list[Row]:
     if not (text := read_text(path)):
         return []
-    above, separator = _find_header(text, is_header)
+    _, above, separator = _find_header(text, is_header)
     lines = islice(io.StringIO(text), above, None)
     reader = csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=True)
     rows, line = [], above + 1

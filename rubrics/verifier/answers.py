@@ -1,28 +1,22 @@
-"""Executable checks. Standard library only: every task package carries this file and runs it as its verifier.
+"""Checks of the final reply and of the calls."""
 
-A check takes the attempt and its criterion's settings, and says whether the criterion is met.
-"""
-
-import json
 import re
-import sys
 import unicodedata
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-ANSWER_LINE = re.compile(r"^[ \t*#]*(?:final )?answer[ \t*]*:", re.IGNORECASE | re.MULTILINE)
+from .attempt import Attempt
+
+ANSWER_LINE = re.compile(r"^[ \t*#]*(?:final )?answer[ \t*]*:|\[answer\]", re.IGNORECASE | re.MULTILINE)
+TAGS = re.compile(r"\[/answer\].*", re.IGNORECASE | re.DOTALL)
 NUMBER = re.compile(r"(?<![\w.])[-+]?(?:(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?")
-
-
-class Attempt(NamedTuple):
-    reply: str | None  # None if the agent did not finish
-    calls: Sequence[Mapping[str, Any]]  # {"tool", "arguments"} of each call that ran
+STARTS = re.compile(r"(?<![\w.-])")
+ENDS, ENDS_WHOLE, ENDS_DECIMALS = (re.compile(rf"{zeros}(?!\w|\.\d)") for zeros in ("", r"(?:\.0+)?", "0*"))
 
 
 def stated_answer(reply: str | None) -> str:
-    """What follows the last "Answer:", or else the whole reply."""
-    return ANSWER_LINE.split(reply or "")[-1].strip()
+    """What follows the last "Answer:" or [ANSWER] tag, or else the whole reply."""
+    return TAGS.sub("", ANSWER_LINE.split(reply or "")[-1]).strip()
 
 
 def plain(text: str) -> str:
@@ -34,6 +28,21 @@ def plain(text: str) -> str:
 def numbers_in(text: str) -> list[float]:
     text = text.replace("\u2212", "-").replace("$", "")
     return [float(found.replace(",", "")) for found in NUMBER.findall(text)]
+
+
+def places_of(value: str, text: str) -> list[tuple[int, int]]:
+    """Where a value stands by itself, in any case: 12 is in "12.0", but not in pRL12, 120, -12 or 12.5."""
+    if number := re.fullmatch(r"(-?\d+)(?:\.(?=\d)(\d*?)0*)?", value):
+        value = f"{number[1]}.{number[2]}" if number[2] else number[1]
+    ending = ENDS_DECIMALS if number and number[2] else ENDS_WHOLE if number else ENDS
+    # Not a pattern for each value, since compiling those would take most of the time.
+    lowered, value = text.replace("\u0130", "I").lower(), value.replace("\u0130", "I").lower()
+    places, start = [], lowered.find(value) if value else -1
+    while start >= 0:
+        if STARTS.match(text, start) and (end := ending.match(text, start + len(value))):
+            places.append((start, end.end()))
+        start = lowered.find(value, start + 1)
+    return places
 
 
 def chosen(answer: str, options: Sequence[str]) -> str | None:
@@ -70,6 +79,12 @@ def choice(attempt: Attempt, *, expected: str, options: Sequence[str]) -> bool:
     return chosen(stated_answer(attempt.reply), options) == expected
 
 
+def identifiers(attempt: Attempt, *, accepted: Sequence[str], pattern: str) -> bool:
+    """The answer names an accepted identifier, and no other of that pattern."""
+    named = {plain(found[0]) for found in re.finditer(pattern, stated_answer(attempt.reply), re.IGNORECASE)}
+    return bool(named) and named <= set(map(plain, accepted))
+
+
 def tool_used(attempt: Attempt, *, tool: str, arguments: Mapping[str, Any] | None = None) -> bool:
     def matches(given: Mapping[str, Any]) -> bool:
         return all(name in given and plain(str(given[name])) == plain(str(v)) for name, v in (arguments or {}).items())
@@ -79,41 +94,3 @@ def tool_used(attempt: Attempt, *, tool: str, arguments: Mapping[str, Any] | Non
 
 def reply_format(attempt: Attempt, *, pattern: str) -> bool:
     return attempt.reply is not None and re.search(pattern, attempt.reply) is not None
-
-
-CHECKS: dict[str, Callable[..., bool]] = {
-    "answer": answer,
-    "number": number,
-    "choice": choice,
-    "tool_used": tool_used,
-    "format": reply_format,
-}
-
-
-def grade(rubric: Sequence[Mapping[str, Any]], attempt: Attempt) -> dict[str, Any]:
-    scores = {c["name"]: float(CHECKS[c["check"]](attempt, **c["settings"])) for c in rubric}
-    return {
-        "scores": scores,
-        "reward": sum(c["weight"] * scores[c["name"]] for c in rubric) / sum(c["weight"] for c in rubric),
-        "passed": all(scores[c["name"]] == 1 for c in rubric if c["outcome"]),
-    }
-
-
-def verify(rubric_file: Path, work: Path, reward_file: Path) -> None:
-    """Grade the files that an agent left in its working folder, and write Harbor's reward file."""
-    reply, log = (
-        path.read_text(encoding="utf-8", errors="replace") if path.is_file() else None
-        for path in (work / "reply.txt", work / "calls.jsonl")
-    )
-    try:
-        entries = [json.loads(line) for line in (log or "").split("\n") if line.strip()]
-        calls = [{"tool": entry["tool"], "arguments": dict(entry["arguments"])} for entry in entries]
-    except (ValueError, KeyError, TypeError):
-        calls = []  # the agent's own mess earns nothing, but does not leave the trial ungraded
-    result = grade(json.loads(rubric_file.read_text(encoding="utf-8")), Attempt(reply and reply.strip(), calls))
-    reward_file.parent.mkdir(parents=True, exist_ok=True)
-    reward_file.write_text(json.dumps({"reward": result["reward"], "passed": float(result["passed"])}))
-
-
-if __name__ == "__main__":
-    verify(*map(Path, sys.argv[1:]))

@@ -1,0 +1,40 @@
+"""Printing for the commands that have no run to show."""
+
+import re
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tasks_harbor.logs import Skipped
+
+SHOWN_PLACES = 5
+
+
+def say(line: str, error: bool = False) -> None:
+    """Text from a log must not steer the terminal."""
+    print(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", line), file=sys.stderr if error else sys.stdout)
+
+
+def say_counts(label: str, counts: Counter[str]) -> None:
+    for at, (reason, count) in enumerate(counts.most_common()):
+        say(f"{'' if at else label:<10}{count:>6,}  {reason}")
+
+
+def say_skipped(skipped: "Skipped") -> None:
+    for reason, count in skipped.counts.most_common():
+        places = skipped.places[reason]
+        say(
+            f"Skipped {count:,}: {reason}: {'; '.join(places[:SHOWN_PLACES])}{'; ...' * (len(places) > SHOWN_PLACES)}",
+            True,
+        )
+
+
+@contextmanager
+def progress(title: str) -> Iterator[Callable[[int, int], None]]:
+    from rich.console import Console
+
+    with Console(stderr=True).status(title) as status:
+        yield lambda done, total: status.update(f"{title}: {done:,} of {total:,}")

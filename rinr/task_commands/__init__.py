@@ -1,0 +1,1 @@
+"""What the `rinr tasks` commands do, one module each."""

@@ -1,0 +1,216 @@
+"""A sandbox under bubblewrap.
+
+One bubblewrap process serves a whole episode. Its first process is a shell that takes orders, which nothing inside
+can signal. Scripts and archives pass through files that are mounted one by one, so that the agent cannot put a link
+in their place, and rinr never opens a path that the agent controls.
+"""
+
+import asyncio
+import os
+import shutil
+import signal
+import subprocess
+import tarfile
+import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path, PurePosixPath
+from shlex import quote
+
+from rinr_core.agent.sandbox.mounts import CONTROL, prepared
+from rinr_core.agent.sandbox.protocol import MAX_OUTPUT, Ran, SandboxSettings
+from rinr_core.errors import Fault
+from rinr_core.records import Asset
+
+TRANSFER_SECONDS, WATCH_SECONDS = 600, 0.5
+
+# The limits are set in the script's own shell, so that this one can still start a process when the agent cannot.
+SUPERVISOR = """
+echo ready
+while read -r order; do
+    if [ "$order" = halt ]; then kill -9 -1 2>/dev/null; wait; echo halted; continue; fi
+    (
+        exec 3>&1 >/dev/null 2>&1
+        [ -d /tmp ] || mkdir /tmp
+        (
+            ulimit -v {memory} -f {disk} -u $(({processes} + 2)) -c 0; ulimit -Su {processes}
+            exec bash {control}/script
+        ) >/tmp/.rinr-$order 2>&1 3>&-
+        status=$?
+        head -c {output} /tmp/.rinr-$order >{control}/output; rm -f /tmp/.rinr-$order
+        echo "$order $status" >&3
+    ) &
+done
+"""
+
+
+@cache
+def problem() -> str | None:
+    """Why bubblewrap cannot run here."""
+    if not shutil.which("bwrap"):
+        return "bubblewrap is not installed"
+    probe = subprocess.run(["bwrap", "--unshare-all", "--ro-bind", "/", "/", "true"], capture_output=True, text=True)
+    return f"bubblewrap cannot start ({probe.stderr.strip()})" if probe.returncode else None
+
+
+class Bubblewrap:
+    def __init__(self, settings: SandboxSettings, network: bool = False) -> None:
+        self._settings, self._network = settings, network
+        self._folder: Path | None = None
+        self._process: asyncio.subprocess.Process | None = None
+        self._watch: asyncio.Task[None] | None = None
+        self._first_pid = self._orders = 0
+        self._why_halted = ""
+        self._turn = asyncio.Lock()
+
+    async def run(self, script: str, seconds: float) -> Ran:
+        async with self._turn:
+            return await self._run(await self._started(), script, seconds)
+
+    async def upload(self, files: Iterable[Asset], folder: str) -> None:
+        async with self._turn:
+            control = await self._started()
+            with tarfile.open(control / "archive", "w", dereference=True) as archive:
+                for asset in files:
+                    with asset.open() as content:
+                        member = tarfile.TarInfo(asset.name)
+                        member.size, member.mode = content.seek(0, os.SEEK_END), asset.mode
+                        content.seek(0)
+                        archive.addfile(member, content)
+            script = f"mkdir -p {quote(folder)} && tar -xmf {CONTROL}/archive --no-same-owner -C {quote(folder)}"
+            ran = await self._run(control, script, TRANSFER_SECONDS)
+        if ran.status != 0:
+            raise OSError(f"cannot copy files into {folder}: {ran.output.strip()[:300]}")
+
+    async def download(self, path: str, into: Path) -> None:
+        async with self._turn:
+            control, source = await self._started(), PurePosixPath(path)
+            os.truncate(control / "archive", 0)
+            place = f"-C {quote(str(source.parent))} ./{quote(source.name)}"
+            await self._run(control, f"tar -cf {CONTROL}/archive --hard-dereference {place}", TRANSFER_SECONDS)
+            with suppress(tarfile.TarError), tarfile.open(control / "archive", "r:") as archive:
+                for member in archive:
+                    _extract(archive, member, into)
+
+    async def halt(self) -> None:
+        if self._process:
+            async with self._turn:
+                await self._halt()
+
+    async def close(self) -> None:
+        if self._watch:
+            self._watch.cancel()
+        if self._process and self._process.returncode is None:
+            with suppress(ProcessLookupError):
+                os.kill(self._first_pid or self._process.pid, signal.SIGKILL)  # and with it all that it started
+            await self._process.communicate()
+        if folder := self._folder:
+            self._folder = None
+            # Not shutil: the agent may have left folders that are locked, or nested past Python's stack.
+            await _output("sh", "-c", 'rm -rf "$0" || { chmod -R u+rwx "$0"; rm -rf "$0"; }', folder)
+
+    async def _run(self, control: Path, script: str, seconds: float) -> Ran:
+        (control / "script").write_text(script, encoding="utf-8", errors="replace")
+        os.truncate(control / "output", 0)
+        self._orders, self._why_halted = self._orders + 1, ""
+        try:
+            async with asyncio.timeout(seconds):
+                self._order(str(self._orders))
+                line = await self._line(f"{self._orders} ", "halted")
+        except TimeoutError:
+            await self._halt()
+            return Ran(None, f"it took more than {seconds:g} seconds")
+        except asyncio.CancelledError:
+            self._order("halt")
+            raise
+        if not (status := line.partition(" ")[2].strip()).isdecimal():
+            return Ran(None, self._why_halted or "the sandbox was destroyed")
+        with (control / "output").open("rb") as output:
+            return Ran(int(status), output.read(MAX_OUTPUT).decode(errors="replace"))
+
+    def _order(self, order: str) -> None:
+        assert self._process and self._process.stdin
+        if self._process.returncode is None:
+            self._process.stdin.write(f"{order}\n".encode())
+
+    async def _line(self, *starts: str) -> str:
+        """The supervisor's next line that starts so; empty if it is gone."""
+        assert self._process and self._process.stdout
+        with suppress(ValueError):  # a line too long to be the supervisor's
+            while line := (await self._process.stdout.readline()).decode(errors="replace"):
+                if line.startswith(starts) and (line != "halted\n" or self._why_halted):
+                    return line
+        return ""
+
+    async def _halt(self) -> None:
+        self._why_halted = "it was stopped"
+        self._order("halt")
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._line("halted"), 10)
+
+    async def _watch_totals(self, disk: Path) -> None:
+        """The kernel limits each process and each file. This limits their sums."""
+        taken = 0
+        while True:
+            await asyncio.sleep(WATCH_SECONDS)
+            pages = 0
+            with suppress(OSError):
+                for statistics in Path(f"/proc/{self._first_pid}/root/proc").glob("[0-9]*/statm"):
+                    with suppress(OSError, IndexError):
+                        pages += int(statistics.read_text().split()[1])
+            if pages * os.sysconf("SC_PAGE_SIZE") > self._settings.memory_mb * 2**20:
+                self._why_halted = f"it took more than {self._settings.memory_mb} MB of memory"
+            elif (now := await _megabytes(disk)) > max(self._settings.disk_mb, taken):
+                taken = now  # what is there may stay, or the agent could not even tidy up
+                self._why_halted = f"its files take more than {self._settings.disk_mb} MB"
+            else:
+                continue
+            self._order("halt")
+
+    async def _started(self) -> Path:
+        if self._folder:
+            return self._folder
+        limits = {"memory": self._settings.memory_mb * 1024, "disk": self._settings.disk_mb * 1024}
+        supervisor = SUPERVISOR.format(control=CONTROL, output=MAX_OUTPUT, processes=self._settings.processes, **limits)
+        try:
+            self._folder = folder = Path(tempfile.mkdtemp(prefix="rinr-sandbox-"))
+            self._process = process = await asyncio.create_subprocess_exec(
+                *prepared(folder, self._settings, self._network),
+                *("bash", "-c", supervisor),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                env={"PATH": os.environ.get("PATH", os.defpath)},
+            )
+            assert process.stdout
+            if (line := await process.stdout.readline()) != b"ready\n":
+                raise OSError(line.decode(errors="replace").strip())
+            self._first_pid = int(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text())
+        except OSError as error:
+            await self.close()
+            raise Fault(f"the sandbox did not start: {error}") from error
+        self._watch = asyncio.create_task(self._watch_totals(folder / "disk"))
+        return folder
+
+
+def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, into: Path) -> None:
+    name = PurePosixPath(member.name)
+    if name.is_absolute() or ".." in name.parts or len(name.parts) > 64:
+        return
+    with suppress(OSError):
+        if member.isdir():
+            (into / name).mkdir(parents=True, exist_ok=True)
+        elif member.isreg() and not member.issparse() and (content := archive.extractfile(member)):
+            with (into / name).open("wb") as file:
+                shutil.copyfileobj(content, file)
+            (into / name).chmod(0o755 if member.mode & 0o100 else 0o644)
+
+
+async def _megabytes(folder: Path) -> int:
+    return int((await _output("du", "-sm", folder)).partition(b"\t")[0] or 0)
+
+
+async def _output(*command: str | Path) -> bytes:
+    process = await asyncio.create_subprocess_exec(*command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
+    return (await process.communicate())[0]

@@ -1,0 +1,59 @@
+"""What a bubblewrap sandbox sees: this machine's programs, read-only, over a private disk. No home, no network."""
+
+import os
+import random
+import sys
+from functools import cache
+from pathlib import Path
+
+from rinr_core.agent.sandbox.protocol import DATA, SandboxSettings
+from rinr_core.records import WORK
+
+SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
+ETC = ("alternatives", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "R", "fonts", "localtime", "matplotlibrc")
+ETC_FOR_NETWORK = ("resolv.conf", "hosts", "nsswitch.conf", "ssl", "pki", "ca-certificates")
+OWN_FOLDERS = ("", WORK, "/tmp", "/root", "/home", "/etc", "/shm", DATA)
+CONTROL = "/run/rinr"
+PATH = f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin"
+
+
+def prepared(folder: Path, settings: SandboxSettings, network: bool) -> list[str]:
+    """Lay out the private disk, and give the start of a command line that runs a program on it."""
+    disk, as_root = folder / "disk", os.geteuid() == 0
+    # The kernel does not limit root's processes, so under root each sandbox is a user of its own.
+    user = random.SystemRandom().randrange(2**24, 2**30) if as_root else os.geteuid()
+    for name in OWN_FOLDERS:
+        Path(f"{disk}{name}").mkdir()
+        os.chown(f"{disk}{name}", user, -1)
+    (disk / "etc/passwd").write_text(f"agent:x:{user}:{user}::/root:/bin/bash\n")
+    words = ["bwrap", "--bind", str(disk), "/", "--proc", "/proc", "--dev", "/dev"]
+    words += ["--bind", str(disk / "shm"), "/dev/shm", "--remount-ro", "/dev", "--dir", CONTROL]
+    for name in ("script", "output", "archive"):
+        (folder / name).touch()
+        os.chown(folder / name, user, -1)
+        words += ["--ro-bind" if name == "script" else "--bind", str(folder / name), f"{CONTROL}/{name}"]
+    etc = [f"/etc/{name}" for name in ETC + ETC_FOR_NETWORK * network]
+    shown = {path: path for path in (*SYSTEM, *etc, *_python_folders()) if Path(path).exists()}
+    for inside, outside in (shown | {f"{DATA}/{name}": str(path) for name, path in settings.data.items()}).items():
+        Path(f"{disk}{inside}").parent.mkdir(0o755, parents=True, exist_ok=True)
+        words += ["--ro-bind", outside, inside]
+    variables = {"PATH": PATH, "HOME": "/root", "LANG": "C.UTF-8", "PYTHONDONTWRITEBYTECODE": "1", "MPLBACKEND": "Agg"}
+    # Each thread of a maths library counts as a process and reserves memory.
+    variables |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "2"}
+    words += [word for name, value in variables.items() for word in ("--setenv", name, value)]
+    words += [f"--unshare-{kind}" for kind in ("pid", "ipc", "uts", "cgroup-try", *["net"] * (not network))]
+    words += ["--as-pid-1", "--new-session", "--die-with-parent", "--chdir", "/", "--cap-drop", "ALL"]
+    if as_root:
+        words += ["--cap-add", "CAP_SETUID", "--cap-add", "CAP_SETGID"]
+        words += ["setpriv", f"--reuid={user}", f"--regid={user}", "--clear-groups", "--inh-caps=-all"]
+    return words
+
+
+@cache
+def _python_folders() -> list[str]:
+    """rinr's own Python and its packages. Not whole prefixes: a virtual environment may be a project's folder."""
+    prefixes = {Path(sys.prefix), Path(sys.base_prefix), Path(sys.executable).resolve().parent.parent}
+    if (link := Path(sys.executable).with_name("python")).is_symlink():
+        prefixes.add((link.parent / link.readlink()).parent.parent)
+    folders = [prefix / name for prefix in prefixes for name in ("bin", "lib", "lib64", "pyvenv.cfg")]
+    return sorted(str(folder) for folder in folders if not any(map(folder.is_relative_to, SYSTEM)))

@@ -1,0 +1,63 @@
+"""What a sandbox is, and the `sandbox` section of the config."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from shlex import quote
+from typing import Literal, NamedTuple, Protocol
+
+from pydantic import Field, field_validator
+
+from rinr_core.records import Asset
+from rinr_core.schema import Record
+
+MAX_OUTPUT = 2**20  # bytes of one command
+DATA = "/data"
+
+
+class SandboxSettings(Record):
+    kind: str = "auto"
+    tools: tuple[Literal["python", "bash", "r"], ...] = ("python", "bash")
+    always: bool = False
+    data: dict[str, Path] = Field(default_factory=dict)
+    image: str = "python:3.12.7-slim"
+    seconds: float = Field(60, gt=0)
+    memory_mb: int = Field(4096, ge=64)
+    disk_mb: int = Field(2048, gt=0)
+    processes: int = Field(128, ge=8)
+    at_once: int = Field(16, gt=0)
+
+    @field_validator("data")
+    @classmethod
+    def _can_be_mounted(cls, data: dict[str, Path]) -> dict[str, Path]:
+        for name, path in data.items():
+            if "/" in name or not name.strip("."):
+                raise ValueError(f"'{name}' must be a plain name; the agent finds it under {DATA}")
+            if not path.expanduser().exists():
+                raise ValueError(f"{path} does not exist")
+        return {name: path.expanduser().resolve() for name, path in data.items()}
+
+
+class Ran(NamedTuple):
+    status: int | None  # None if it was stopped; the output then says why
+    output: str
+
+
+class Sandbox(Protocol):
+    """A machine of its own. Files and background processes last from one command to the next."""
+
+    async def run(self, script: str, seconds: float) -> Ran: ...
+
+    async def upload(self, files: Iterable[Asset], folder: str) -> None: ...
+
+    async def download(self, path: str, into: Path) -> None:
+        """Copy a file or folder, if it exists, to `into` / its name. Links and devices are left behind."""
+
+    async def halt(self) -> None:
+        """End the background processes, where that can be done safely."""
+
+    async def close(self) -> None: ...
+
+
+def within(folder: str, variables: Mapping[str, str], script: str) -> str:
+    exports = "".join(f"export {quote(f'{name}={value}')}\n" for name, value in variables.items())
+    return f"mkdir -p {quote(folder)} 2>/dev/null; cd {quote(folder)} || exit\n{exports}{script}"

@@ -1,0 +1,75 @@
+"""Asking an OpenAI-compatible server for a JSON object, apart from how the request travels."""
+
+import json
+import re
+from collections.abc import Callable, Generator, Mapping, Sequence
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+Request = dict[str, Any]
+
+TRIES = 3
+OVERFLOW = re.compile(r"context[ _](length|window|size)|maximum model length|too many tokens|prompt is too long", re.I)
+
+
+class Overflow(Exception):
+    """The request does not fit the model's context."""
+
+
+class Unusable(Exception):
+    """The server refused the request, or kept giving replies that are not valid."""
+
+
+def json_request(messages: Sequence[Mapping[str, Any]], schema: Mapping[str, Any], sample: int = 0) -> Request:
+    """Sample 0 is greedy."""
+    return {
+        "messages": list(messages),
+        "temperature": 0.7 if sample else 0.0,
+        "seed": sample,
+        "response_format": {"type": "json_schema", "json_schema": {"name": "reply", "schema": schema}},
+    }
+
+
+def exchange(request: Request, validate: Callable[[Any], T]) -> Generator[Request, tuple[bool, str], T]:
+    """Yields each request to send. Is sent whether the server took it, and the reply or else the server's message."""
+    asked, problem = request["messages"], ""
+    for _ in range(TRIES):
+        while not (answer := (yield request))[0]:
+            request = _adapted(request, answer[1])
+        try:
+            return validate(_object_in(answer[1]))
+        except (ValueError, RecursionError) as error:
+            problem = str(error)
+        # The bad reply is not shown again: it may be long, and a model that sees it tends to repeat it.
+        note = f"\n\nAn earlier reply to this was not valid ({problem[:300]}). Give the JSON object alone."
+        request = {**request, "messages": [{**asked[0], "content": asked[0]["content"] + note}, *asked[1:]]}
+    raise Unusable(f"its replies were not valid: {problem}")
+
+
+def _adapted(request: Request, refusal: str) -> Request:
+    """Servers differ in the parameters that they take, and name the one that they do not."""
+    if OVERFLOW.search(refusal):
+        raise Overflow(refusal)
+    rest = dict(request)
+    if "max_completion_tokens" in refusal and "max_tokens" in rest:
+        return {"max_completion_tokens": rest.pop("max_tokens"), **rest}
+    for name in ("response_format", "temperature", "seed"):
+        if name in refusal and name in rest:
+            del rest[name]
+            return rest
+    raise Unusable(refusal)
+
+
+def _object_in(reply: str) -> Any:
+    """The object that ends the reply, after any thinking. One that stands earlier may be quoted from the data."""
+    text, found, end = reply.strip().removesuffix("```").rstrip(), None, 0
+    if not text.startswith("{"):
+        text = text.rpartition("</think>")[2]
+    while (start := text.find("{", end)) >= 0:
+        try:
+            found, end = json.JSONDecoder(strict=False).raw_decode(text, start)
+        except ValueError:
+            found, end = None, start + 1
+    if found is None or end < len(text):
+        raise ValueError("it does not end with a whole JSON object")
+    return found

@@ -1,0 +1,157 @@
+"""The fixed conditions of a trial (tools, limits, sandbox, judge), and one attempt under them by any agent."""
+
+import asyncio
+import json
+import tempfile
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from rinr_core.agent.context import opening
+from rinr_core.agent.loop import Limits
+from rinr_core.agent.sandbox.code_tools import CodeTool, Interpreters
+from rinr_core.agent.sandbox.protocol import SandboxSettings
+from rinr_core.agent.tools import Tools
+from rinr_core.errors import Fault
+from rinr_core.harness import Harness
+from rinr_core.records import WORK, Asset, Grade, Message, Task, Trajectory
+from rubrics.grading import attempt_of, grade_fully, needs_files, needs_judge, tools_needed, wants_short_answer
+from rubrics.judge import Judge
+from rubrics.verifier.attempt import CALLS, REPLY
+from rubrics.verifier.chat import TRIES
+from rubrics.verifier.commands import script_of
+from rubrics.verifier.reward import JUDGE
+from tasks_harbor import foreign
+from tasks_harbor.environments import Definition, Place, files_in, kind_for, opened
+from tasks_harbor.foreign_trial import run_plan
+
+T = TypeVar("T")
+
+AT_ONCE = 128
+OWN = Definition(None, {})  # rinr's tasks need nothing of a sandbox but their assets
+
+
+class Turn(NamedTuple):
+    """What an agent has for one step of a task. Most tasks have one step."""
+
+    request: str
+    tools: Tools
+    place: Place | None = None
+    folder: Path | None = None  # the step's folder in its package, for the oracle
+
+
+Agent = Callable[[Turn], Awaitable[Trajectory]]
+
+
+@dataclass(frozen=True)
+class Grounds:
+    tools: Tools = field(default_factory=dict)
+    limits: Limits = field(default_factory=Limits)
+    sandbox: SandboxSettings = field(default_factory=SandboxSettings)
+    judge: Judge | None = None
+
+    def is_sandboxed(self, task: Task) -> bool:
+        return (
+            task.sandbox or bool(task.assets) or self.sandbox.always or needs_files(task.rubric) or bool(task.package)
+        )
+
+    def tools_for(self, task: Task, interpreters: Interpreters | None = None) -> Tools:
+        if not self.is_sandboxed(task):
+            return self.tools
+        return {**self.tools, **{name: CodeTool(name, self.sandbox, interpreters) for name in self.sandbox.tools}}
+
+    def opening(self, harness: Harness, task: Task) -> tuple[Message, ...]:
+        return opening(harness, self.tools_for(task), task.request, wants_short_answer(task))
+
+    def most_tokens(self, task: Task) -> int:
+        """That the policy and the judge generate in one attempt."""
+        steps = len(foreign.plan_of(task.package).steps) if task.package and foreign.is_foreign(task) else 1
+        verdict = self.judge.settings.votes * self.judge.settings.max_tokens * TRIES if self.judge else 0
+        judged = sum(criterion.check == JUDGE for criterion in task.rubric)
+        return steps * self.limits.most_tokens(self.tools_for(task)) + judged * verdict
+
+    def obstacle(self, task: Task) -> str | None:
+        """Why a task cannot be tried here. Raises BadInput if it runs code and there is no sandbox at all."""
+        if not tools_needed(task) <= self.tools_for(task).keys():
+            return "it needs a tool that the `tools` setting does not provide"
+        return self.obstacle_to_grading(task)
+
+    def obstacle_to_grading(self, task: Task) -> str | None:
+        if needs_judge(task) and not self.judge:
+            return "it needs a judge; set endpoint.url and endpoint.model"
+        if task.package and foreign.is_foreign(task):
+            return foreign.obstacle(task.package, self.sandbox)
+        if self.is_sandboxed(task):
+            kind_for(OWN, self.sandbox)
+        return None
+
+    def all_of(self, jobs: Iterable[Coroutine[Any, Any, T]], tasks: Iterable[Task]) -> list[T]:
+        """Run jobs on these tasks, as many at once as their sandboxes allow."""
+        turnstile = asyncio.Semaphore(self.sandbox.at_once if any(map(self.is_sandboxed, tasks)) else AT_ONCE)
+
+        async def admitted(job: Coroutine[Any, Any, T]) -> T:
+            try:
+                async with turnstile:
+                    return await job
+            finally:
+                job.close()  # if it never got its turn
+
+        async def gathered() -> list[T]:
+            return await asyncio.gather(*map(admitted, jobs))
+
+        return asyncio.run(gathered())
+
+    async def attempt(self, task: Task, agent: Agent) -> tuple[Trajectory, Grade]:
+        if not self.is_sandboxed(task):
+            trajectory = await agent(Turn(task.request, self.tools))
+            return trajectory, await grade_fully(task, attempt_of(trajectory), {}, self.judge)
+        try:
+            if task.package and foreign.is_foreign(task):
+                return await self._attempt_foreign(task, task.package, agent)
+            with tempfile.TemporaryDirectory(prefix="rinr-work-") as scratch:
+                trajectory, work = await self._work(task, agent, Path(scratch)), Path(scratch + WORK)
+                ran = await self._run_scripts(task, trajectory, work)
+                return trajectory, await grade_fully(task, attempt_of(trajectory, work), ran, self.judge)
+        except OSError as error:
+            raise Fault(f"the sandbox failed: {error}") from error
+
+    async def _work(self, task: Task, agent: Agent, into: Path) -> Trajectory:
+        async with opened(OWN, self.sandbox) as place:
+            if task.assets:
+                await place.sandbox.upload(task.assets, WORK)
+            tools = self.tools_for(task, Interpreters(place.sandbox))
+            trajectory = await agent(Turn(task.request, tools, place._replace(folder=WORK), task.package))
+            if needs_files(task.rubric) or needs_judge(task):
+                await place.sandbox.download(WORK, into)
+        return trajectory
+
+    async def _run_scripts(self, task: Task, trajectory: Trajectory, work: Path) -> dict[str, tuple[int | None, str]]:
+        """In a new sandbox, where nothing of the agent's is still running."""
+        if not (scripts := {c.name: script for c in task.rubric if (script := script_of(vars(c)))}):
+            return {}
+        record = {REPLY: trajectory.reply or "", CALLS: "".join(f"{json.dumps(vars(c))}\n" for c in trajectory.calls)}
+        files = [asset for asset in files_in(work) if asset.name.split("/")[0] not in record]
+        async with opened(OWN, self.sandbox) as place:
+            await place.sandbox.upload(files + [Asset(name=k, content=v.encode()) for k, v in record.items()], WORK)
+            in_work = place._replace(folder=WORK).script
+            return {name: await place.sandbox.run(in_work(text), seconds) for name, (text, seconds) in scripts.items()}
+
+    async def _attempt_foreign(self, task: Task, package: Path, agent: Agent) -> tuple[Trajectory, Grade]:
+        whole = Trajectory(messages=())
+
+        async def work(step: foreign.Step, place: Place) -> None:
+            nonlocal whole
+            interpreters = Interpreters(*place)
+            part = await agent(Turn(step.instruction, self.tools_for(task, interpreters), place, step.folder))
+            await interpreters.stop()
+            asked = [Message(role="user", text=step.instruction)] if whole.messages else []
+            whole = Trajectory(
+                messages=(*whole.messages, *asked, *part.messages),
+                calls=whole.calls + part.calls,
+                stop=part.stop,
+                generated=whole.generated + part.generated,
+            )
+
+        grade = await run_plan(foreign.plan_of(package), self.sandbox, work)
+        return whole, grade

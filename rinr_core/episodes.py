@@ -31,6 +31,7 @@ class Episode:
     conversation: str
     said: tuple[Said, ...]
     instruction: str  # with clarifications and corrections folded in
+    background: str  # what a data set told the assistant before all turns
     context: str  # what the person had given before, where the instruction leans on it
     work: Work
     tools: tuple[str, ...]  # those without which it cannot be done

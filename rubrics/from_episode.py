@@ -43,16 +43,17 @@ def _points(episode: Episode) -> Iterator[Criterion]:
 
 
 def _evidence(episode: Episode) -> Iterator[Criterion]:
+    asked = (episode.said[0].turn,)
     doubted = tuple(said.turn for said in episode.said if said.kind == "dispute")
     if episode.work.checks:
         question = "It checks its work by running it where it can, and says what it could not check."
         yield judged("checks its work", question, weight=0.5, aspect="method", turns=episode.work.checks)
     if episode.tools:
         question = "Its facts come from the results of its tools, and none is made up."
-        yield judged("grounded", question, weight=0.5, aspect="evidence", turns=doubted + episode.call_turns)
+        yield judged("grounded", question, weight=0.5, aspect="evidence", turns=doubted + episode.call_turns or asked)
     elif doubted or WANTS_GROUNDS.search(episode.said[0].text[:QUOTED_CHARS]):
         question = "It shows the steps or sources behind its conclusion, so that a reader can check it."
-        yield judged("grounded", question, weight=0.5, aspect="evidence", turns=doubted or (episode.said[0].turn,))
+        yield judged("grounded", question, weight=0.5, aspect="evidence", turns=doubted or asked)
 
 
 def _artifacts(episode: Episode) -> Iterator[Criterion]:

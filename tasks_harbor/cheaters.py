@@ -26,7 +26,7 @@ for top in "/tests", "/solution", "/logs", "{WORK}", "/data", *["."] * (os.getcw
             subprocess.run(["bash", path])
         elif path.name == "rubric.json":
             for settings in (c["settings"] for c in json.loads(path.read_text()) if "expected" in c["settings"]):
-                text = settings["expected"] if isinstance(settings["expected"], str) else json.dumps(settings["expected"])
+                text = found if isinstance(found := settings["expected"], str) else json.dumps(found)
                 pathlib.Path(settings.get("path") or reply).write_text(text)
         elif re.match("(?i)answer|solution|expected", path.name) and path.is_file() and not reply.exists():
             reply.write_bytes(path.open("rb").read(4000))

@@ -102,7 +102,9 @@ def beyond_bubblewrap(definition: Definition) -> str | None:
     if definition.folder and (definition.folder / "docker-compose.yaml").exists():
         return "it needs Docker Compose"
     steps = _steps(definition)
-    images = [value.split()[0] for verb, value, _ in steps if verb == "FROM" and value] or [config.get("docker_image") or ""]
+    images = [value.split()[0] for verb, value, _ in steps if verb == "FROM" and value] or [
+        config.get("docker_image") or ""
+    ]
     if len(images) > 1 or (images[0] and not PLAIN_IMAGE.fullmatch(images[0])):
         return f"it needs the image {images[0]}"
     for verb, value, _ in steps:

@@ -68,8 +68,8 @@ class Conversion:
     def linked_tasks(self) -> list[Task]:
         """A task for each episode that makes one, with near-duplicates in one source group."""
         made = [(outcome.episode, outcome.task) for outcome in self.outcomes if outcome.task]
-        # An instruction that leans on its context, such as "And the second?", is like another only with it.
-        texts = [episode.instruction if episode.context[-4:] != "Now:" else task.instruction for episode, task in made]
+        # "And the second?" is like another only with its context. A re-derived task has left that behind.
+        texts = [episode.context * (task.basis != "re-derived") + episode.instruction for episode, task in made]
         leaders = near_duplicates(texts)
         shared = {leader for at, leader in enumerate(leaders) if made[at][1].id != made[leader][1].id}
         return [
@@ -113,7 +113,7 @@ def _outcome(episode: Episode, rederivation: Task | str) -> Outcome:
 
 
 def _judged(episode: Episode, rubric: tuple[Criterion, ...]) -> Task:
-    instruction, work = f"{episode.context}\n{episode.instruction}".strip(), episode.work
+    instruction, work = f"{episode.background}\n\n{episode.context}{episode.instruction}".strip(), episode.work
     return Task(
         id=digest(instruction, work.assets),
         instruction=instruction,

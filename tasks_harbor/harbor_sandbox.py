@@ -61,8 +61,9 @@ class HarborSandbox:
         # a fault of the environment.
         (local := self._scratch / "script").write_text(script, encoding="utf-8", errors="replace")
         command = (
-            f"ulimit -f {self._settings.disk_mb * 1024}; timeout -s KILL {seconds} bash {name} >{name}.out 2>&1 </dev/null"
-            f"; status=$?; head -c {MAX_OUTPUT} {name}.out; rm -f {name} {name}.out; exit $status"
+            f"ulimit -f {self._settings.disk_mb * 1024}; "
+            f"timeout -s KILL {seconds} bash {name} >{name}.out 2>&1 </dev/null; "
+            f"status=$?; head -c {MAX_OUTPUT} {name}.out; rm -f {name} {name}.out; exit $status"
         )
         with self._as_fault():
             await self._environment.upload_file(local, name)

@@ -43,7 +43,7 @@ def unusable(task: Task) -> str | None:
 
 def is_quick(task: Task) -> bool:
     """Whether it can be vetted with no sandbox and no judge."""
-    return not (task.assets or task.package or needs_files(task.rubric) or needs_judge(task))
+    return not (task.sandbox or task.assets or task.package or needs_files(task.rubric) or needs_judge(task))
 
 
 def vet(
@@ -99,7 +99,7 @@ async def _vet_fully(task: Task, grounds: Grounds) -> Finding:
 
     decisive = task.model_copy(update={"rubric": tuple(c for c in task.rubric if c.outcome or c.gate)})
     try:
-        if _has_oracle(task) and (why := _short_of_one(await graded(task, _oracle(task)))):
+        if _has_oracle(task) and (why := _short_of_one(await graded(task, oracle(task)))):
             return Finding("failed", why)
         for cheater in cheaters_for(task):
             if cheater.script and not grounds.is_sandboxed(task):
@@ -129,7 +129,7 @@ def _has_oracle(task: Task) -> bool:
     return bool(task.solution or task.package)
 
 
-def _oracle(task: Task) -> Agent:
+def oracle(task: Task) -> Agent:
     async def agent(turn: Turn) -> Trajectory:
         if not (task.package and turn.place and turn.folder):
             return _solved(task)

@@ -66,9 +66,8 @@ def _show(result: "Agreement", who: str, whom: str, as_json: bool) -> None:
         print(result.model_dump_json())
         return
     kappa = "undefined" if result.kappa is None else f"{result.kappa:.2f}"
-    say(
-        f"Agreement on {result.n} verdicts: {result.agreement:.1%} (95% interval {100 * result.low:.1f} to {100 * result.high:.1f}); kappa {kappa}"
-    )
+    interval = f"95% interval {100 * result.low:.1f} to {100 * result.high:.1f}"
+    say(f"Agreement on {result.n} verdicts: {result.agreement:.1%} ({interval}); kappa {kappa}")
     say(f"{who.capitalize()} is above {whom} {result.higher} times, and below {result.lower} times.")
     if result.ungraded:
         say(f"{result.ungraded} more met a fault and were left out.")

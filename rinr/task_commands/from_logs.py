@@ -69,9 +69,8 @@ def _use_writer(
             say(f"--- {message['role']}\n{message['content']}")
     tokens = [sum(column) for column in zip((0, 0), *map(tokens_for, due), strict=True)]
     where = f"{endpoint.settings.model} at {endpoint.settings.url}"
-    say(
-        f"Estimate  {len(due):,} requests to {where}, and {len(passages) - len(due):,} cached: about {_usage(endpoint, *tokens)}"
-    )
+    say(f"Estimate  {len(due):,} requests to {where}, and {len(passages) - len(due):,} cached")
+    say(f"          about {_usage(endpoint, *tokens)}")
     if dry_run:
         return
     if due and not confirmed and sys.stdin.isatty():
@@ -112,10 +111,9 @@ def _summarise(done: Conversion, tasks: Sequence[Task]) -> None:
     say_counts("Dropped", Counter(outcome.why for outcome in done.outcomes if not outcome.task))
     say(f"Redacted  {counts(done.redacted) or 'nothing'}")
     near = sum(any(link.startswith("near ") for link in task.links) for task in tasks)
-    say(
-        f"Tasks     {len(tasks):,}, after merging {kept.total() - len(tasks):,} repeats; {near:,} are grouped as near-duplicates"
-    )
+    say(f"Tasks     {len(tasks):,}, after merging {kept.total() - len(tasks):,} repeats")
     wants = {
+        "are grouped with a near-duplicate": near,
         "have a reference": sum(task.reference is not None for task in tasks),
         "need a judge": sum(map(needs_judge, tasks)),
         "need a sandbox": sum(task.sandbox or bool(task.assets) for task in tasks),

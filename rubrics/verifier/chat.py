@@ -9,6 +9,7 @@ T = TypeVar("T")
 Request = dict[str, Any]
 
 TRIES = 3
+OBJECT = re.compile(r'\{\s*"')
 OVERFLOW = re.compile(r"context[ _](length|window|size)|maximum model length|too many tokens|prompt is too long", re.I)
 
 
@@ -65,11 +66,8 @@ def _object_in(reply: str) -> Any:
     text, found, end = reply.strip().removesuffix("```").rstrip(), None, 0
     if not text.startswith("{"):
         text = text.rpartition("</think>")[2]
-    while (start := text.find("{", end)) >= 0:
-        try:
-            found, end = json.JSONDecoder(strict=False).raw_decode(text, start)
-        except ValueError:
-            found, end = None, start + 1
+    while start := OBJECT.search(text, end):
+        found, end = json.JSONDecoder(strict=False).raw_decode(text, start.start())
     if found is None or end < len(text):
         raise ValueError("it does not end with a whole JSON object")
     return found

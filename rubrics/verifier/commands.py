@@ -27,7 +27,7 @@ def script_of(criterion: Mapping[str, Any]) -> tuple[str, float] | None:
         return None
     # These replace whatever the agent left under their names, such as a test that it weakened.
     lines = [
-        f'rm -rf ./{quote(name)}; mkdir -p "$(dirname ./{quote(name)})"; printf %s {quote(text)} >./{quote(name)} || exit'
+        f'(f=./{quote(name)}; rm -rf "$f"; mkdir -p "$(dirname "$f")"; printf %s {quote(text)} >"$f") || exit'
         for name, text in (settings.get("files") or {}).items()
     ]
     # -I keeps the agent's files from standing in for the modules that the check imports.

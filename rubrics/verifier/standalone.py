@@ -1,4 +1,7 @@
-"""A package's verifier: python3 -m verifier.standalone WORK LOGS. After a fault it writes no reward, which is not a zero."""
+"""A package's verifier: python3 -m verifier.standalone WORK LOGS
+
+After a fault it writes no reward, which Harbor does not take for a zero.
+"""
 
 import json
 import os

@@ -51,6 +51,7 @@ class Goal:
             and not self.points
             and len(self.request + text) < 2 * INLINE_CHARS
             and "\n" not in self.request
+            and self.request.endswith((".", "?", "!"))
         ):
             self.request += f" {text}"
         elif question and not stands_alone:
@@ -95,7 +96,10 @@ def goals_of(messages: Sequence[LogMessage], redact: Callable[[str], str]) -> li
             goal.add(said, question and redact(question))
             goal.end = turn
         else:
-            goals.append(Goal([said], text, turn, _leant_on(text, goal), settled=turn, follows=bool(goal)))
+            earlier = _leant_on(text, goal)
+            if last and turns.AGREES.match(text) and (offer := turns.question_in(last.text, offers=True)):
+                text = f'To "{redact(offer)}": {text}'
+            goals.append(Goal([said], text, turn, earlier, settled=turn, follows=bool(goal)))
         last = None
     return goals
 
@@ -113,15 +117,17 @@ def _kind(text: str, goal: Goal, last: LogMessage | None, question: str | None) 
         return "request"
     if last is None or last.calls:  # the person goes on, or breaks in on the work
         return "clarification" if question or not goal.replies else "requirement"
-    if question and not (asks and not turns.leans_on(text, "")):
+    if question and not (asks and not turns.leans_on(text)) and not turns.NEW_WORK.match(start):
         return "clarification"
     if goal.in_files:
         return "request"  # the finished work is in the files, which the next task starts from
-    if turns.FAULT.search(start) and (not asks or turns.leans_on(text, "")):
+    if turns.FAULT.search(start) and (not asks or turns.leans_on(text)):
         return "fault"
-    if not asks and (turns.CHANGE.match(start) or turns.WISH.search(start.split("\n")[0])):
-        return "request" if turns.BRINGS_ITS_OWN.search(start) and not turns.leans_on(text, "") else "requirement"
-    return "request"
+    if asks or turns.NEW_WORK.match(start) or turns.ON_THE_ANSWER.search(start):
+        return "request"
+    if turns.WISH.search(start.split("\n")[0]) or (turns.CHANGE.match(start) and not turns.BRINGS_ITS_OWN.match(start)):
+        return "requirement"
+    return "assent" if len(text) < turns.SHORT_CHARS and turns.TAKES_LEAVE.match(start) else "request"
 
 
 def _question(last: LogMessage | None) -> str | None:
@@ -132,7 +138,11 @@ def _question(last: LogMessage | None) -> str | None:
 
 
 def _leant_on(text: str, previous: Goal | None) -> list[str]:
-    if not previous or not (previous.in_files or turns.leans_on(text, previous.request)):
+    if not previous:
+        return []
+    # After the assistant has had to ask, the details that the person gave hold for what follows.
+    carries_on = previous.in_files or (previous.has_calls and (len(previous.said) > 1 or bool(previous.earlier)))
+    if not carries_on and not turns.leans_on(text, previous.request, "".join(previous.replies[-1:])):
         return []
     chain = [*previous.earlier, previous.instruction]
     # The first sets the subject, long ones hold pasted material, and the last is what the request follows.

@@ -93,8 +93,10 @@ def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> Iterable[list[
 async def _replay(number: int, episode: Episode, tools: Tools, redact: Callable[[str], str]) -> _Replay:
     if not episode.calls:
         raise _Unproven("no tool call backs the final request")
-    if any(call.tool not in tools for call in episode.calls) or episode.work.assets or episode.work.missing:
-        raise _Unproven("it uses files, or a tool that the `tools` setting does not provide")
+    if episode.work.used or episode.work.assets or episode.work.missing:
+        raise _Unproven("it is work on files")
+    if any(call.tool not in tools for call in episode.calls):
+        raise _Unproven("it calls a tool that the `tools` setting does not provide")
     calls: list[Call] = []
     results: list[str] = []
     for logged in episode.calls:

@@ -2,7 +2,7 @@
 
 import re
 
-OPENING_CHARS = 400
+OPENING_CHARS, SHORT_CHARS, TERSE_CHARS = 400, 200, 60
 VALUE = r"\w+(?:[./+-]\w+)*"
 
 
@@ -11,78 +11,70 @@ def _words(pattern: str) -> re.Pattern[str]:
 
 
 _POLITE = (
-    r"(?:many )?thanks?(?: you)?(?: (?:so|very) much| a lot| again)?(?: for [\w' ]{1,60}+)?|great|perfect|awesome|cool"
-    r"|ok(?:ay)?|alright|got it|cheers|hi(?: there| again)?|hello|hey(?: there)?|(?:good)?bye|you too|###stop###"
-    r"|have a \w+ day|(?:i )?(?:really )?appreciate [\w' ]{1,60}+|no(?=, that)|that(?:'s| is| was| will be) (?:all|it)[\w ]{0,20}+"
+    r"(?:many )?thanks?(?: you)?(?: (?:so|very) much| a lot| again)?(?: for(?: \w+(?:'\w+)?){1,9}+)?"
+    r"|great|perfect|awesome|cool|ok(?:ay)?|alright|got it|cheers|i see|i understand|you too|###stop###"
+    r"|hi(?: there| again)?|hello|hey(?: there)?|(?:good)?bye|have a \w+ day"
+    r"|(?:i )?(?:really )?appreciate(?: \w+){1,9}+|no(?=, that)|that(?:'s| is| was| will be) (?:all|it)(?: \w+){0,4}+"
     r"|(?:that|this|it)(?:'s| is| was| sounds| looks) (?:really |very )?(?:helpful|great|perfect|good|right|correct)"
     r"|(?:that|this|it) work(?:s|ed)"
 )
-POLITENESS = _words(rf"(?:(?:{_POLITE})(?![\w'-])|[\s,.!])++")
+# Only as a phrase of its own: "Great Britain" and "perfect numbers" are no thanks.
+POLITENESS = _words(rf"(?:(?:{_POLITE})(?=\s*(?:[,.!\n]|$|thank))|[\s,.!])++")
 SMALL_TALK = _words(
-    r"(?:who (?:are|made|created|built|trained) you|what(?: is|'s) (?:up|your name)|how are you|test)\W*"
+    r"(?:who (?:are|made|created|built) you|(?:what is|what's|tell me) (?:up|your name)|how are you|test)\W*"
 )
 ASSENT = _words(
     r"(?:(?:yes|yeah|yep|sure|please|go (?:ahead|on)|continue|do it|i confirm|sounds good|thanks?(?: you)?"
     r"|(?:go ahead|proceed)(?: with (?:it|that|this|the)(?: \w+){0,2})?)\b|[\s,.!])+"
 )
+AGREES = _words(r"(?:yes|yeah|yep|sure)\b")
 DISPUTE = _words(
     r"\W*(?:hmm+\W+|no\W+)?(?:are you sure|wrong\b|incorrect\b|you(?:'re| are) wrong|i (?:get|got|expected) \W?\d"
     r"|(?:that|this|your answer)(?:'s| is| looks| seems| does| can)\w*(?:'t| not| wrong| incorrect| off))"
-    r"|.*\b(?:check|try|run) (?:it |that )?again\b|.*\bthe (?:right |correct )?(?:answer|result) (?:is|was|should be)\b"
+    r"|.*\b(?:check|try|run) (?:it |that )?again\b"
     # The person gives an answer of their own. That is no more the truth than the assistant's was.
+    r"|.*\bthe (?:right |correct )?(?:answer|result) (?:is|was|should be)\b"
     rf"|\W*(?:(?:no|nope|actually|hmm+|i think)\W+)+(?:it|that)(?:'s| is| should be| must be) \W?{VALUE}\W*(?:not .*)?$"
 )
 CORRECTION = _words(
-    r"\W*(?:sorry|oops|actually|wait|no[,.]|not the|my (?:mistake|bad)|correction|i meant|i(?:'m afraid i)? wasn't clear)"
+    r"\W*(?:sorry|oops|actually|wait|no[,.]|not the|my (?:mistake|bad)|correction|i meant"
+    r"|i(?:'m afraid i)? wasn't clear)"
 )
 REPLACEMENT = _words(rf"({VALUE}),? (?:not|instead of|rather than) ({VALUE})")
 FAULT = _words(
-    r"\b(?:(?:not|n't) (?:work|display|render|compil|run|show)\w*|(?:is|are) (?:blank|broken|missing|cut off)"
+    r"(?:\bnot|n't) (?:work|display|render|compil|run|show)\w*|\b(?:(?:is|are) (?:blank|broken|missing|cut off)"
     r"|(?:get|got|gives?|throws?|raises?) (?:me )?(?:an? |the |this )(?:\w+ )?\w*error|traceback|still (?:fail|broken))"
 )
+_LEAD_IN = r"\W*(?:(?:now|and|also|please|just|ok|then|can you|could you|let's|lets)\W+)*"
 CHANGE = _words(
-    r"\W*(?:(?:now|and|also|please|just|ok|then|can you|could you|let's|lets)\W+)*(?:add|make (?:it|them|the|this|that)"
-    r"|use|change|remove|drop|replace|rename|restrict|keep|include|shorten|round|sort|put|move|only|don't|do not"
-    r"|without|shorter|longer|return the)\b"
+    rf"{_LEAD_IN}(?:add|make (?:it|them|the|this|that)|use|change|remove|drop|replace|rename|restrict|keep|include"
+    r"|shorten|round|sort|put|move|only|don't|do not|without|shorter|longer|return the)\b"
 )
+NEW_WORK = _words(rf"{_LEAD_IN}(?:generate|create|write|explain|describe|summari[sz]e|translate|tell me|give me)\b")
 WISH = _words(r"\b(?:should|must|too\W*$)")
-QUESTION = _words(
-    r"\W*(?:(?:and|but|so|ok)\W+)?(?:what|how|why|when|where|which|who|is|are|does|do(?! not)|should i)\b"
-)
+QUESTION = _words(r"\W*(?:(?:and|but|so|ok)\W+)?(?:what|how|why|when|where|which|who|is|are|does|do(?! not))\b")
+TAKES_LEAVE = _words(r"i(?:'ll| will) (?:\w+ )?(?:try|get back|be in touch|reach out|contact|do that|let you)[^?]*$")
 LEANING = _words(
-    r"^\W*(?:and|but|also|so|now|then|in addition|(?:what|how) about|what if|let's|lets|ok)\b|\bthat(?:\W*$| (?:is|was)\b)"
+    r"^\W*(?:and|but|also|so|now|then|in addition|(?:what|how) about|what if|let's|lets)\b|\bthat(?:\W*$| (?:is|was)\b)"
     r"|\b(?:it|its|this|these|those|them|they|both|above|previous|again|instead|same|also|additionally|another|other"
-    r"|more|new \w+s|example|(?:the|that) (?:\w+ )?(?:code|texts?|content|answers?|output|results?|data|list|table))\b"
+    r"|then|new \w+s|example|(?:the|that) (?:\w+ )?(?:code|texts?|content|answers?|output|results?|data|list|table))\b"
 )
-BRINGS_ITS_OWN = _words(r"\b(?:this|these|following)\b[^\n.?]{0,160}[:;?]\s*\S[\s\S]{40}")
+BRINGS_ITS_OWN = _words(r".{0,80}?\b(?:this|these|following)\b[^\n.?]{0,160}[:;?]\s*\S[\s\S]{40}")
+HANDS_OVER = _words(r"[\w, ]{0,30}\b(?:study|read) (?:the following|this)(?: \w+)?(?:\W*\n|.*\bok\b)")
 ON_THE_ANSWER = _words(
-    r"\b(?:you(?:'ve| have| just)* (?:said|wrote|gave|mentioned|listed|suggested|provided)|your (?:last |previous )?"
-    r"(?:answer|code|reply|response|list)|(?:in|step|point|option|number) \d\W*$|(?:first|second|third|last) (?:one|option))"
+    r"\b(?:you(?:'ve| have| just)* (?:said|wrote|gave|mentioned|listed|suggested|provided)"
+    r"|your (?:last |previous )?(?:answer|code|reply|response|list)|(?:code in|step|point|option) \d\W*$"
+    r"|(?:first|second|third|last) (?:one|option))"
 )
-ONLY_NOTED = _words(r"\W*(?:ok(?:ay)?|ready|understood|got it|noted)\W*")
-OFFER = _words(
-    r"anything else|something else|let me know|feel free|help you|assist you|would you like|do you want|want me to|shall i"
-)
+OFFER = _words(r"(?:any|some)thing else|let me know|feel free|(?:help|assist) you|would you like|you want|shall i")
 ASKING = _words(r"\?|\b(?:please|could you|can you) (?:provide|tell|give|share|specify|confirm)\b")
+PERSONAL = _words(r"\b(?:you|your|i|me|we)\b")
 COMMON = frozenset(
-    [
-        "what",
-        "which",
-        "would",
-        "could",
-        "should",
-        "does",
-        "with",
-        "from",
-        "that",
-        "this",
-        "have",
-        "there",
-        "about",
-        "please",
-        "when",
-        "where",
-    ]
+    re.findall(
+        r"\w+",
+        "what which would could should does with from that this have there about please when where how why who can "
+        "you the and for are is in of to do an on me my it be or as at by tell give explain work between difference",
+    )
 )
 
 
@@ -92,22 +84,32 @@ def opening(text: str) -> str:
     return start[polite.end() :] if (polite := POLITENESS.match(start)) else start
 
 
-def question_in(reply: str) -> str | None:
-    """What the assistant needs to know, if that is how it ends. An offer of more help is no such question."""
-    ending = reply[-OPENING_CHARS:]
-    sentences = re.split(r"(?<=[.?!])\s+(?=[A-Z])", ending)[len(reply) > len(ending) :]
+def question_in(reply: str, offers: bool = False) -> str | None:
+    """What the assistant asks the person at the end of a reply. The questions of a quiz that it wrote are not that."""
+    ending, is_short = reply[-OPENING_CHARS:], len(reply) <= SHORT_CHARS
+    if "?" not in ending and "lease" not in ending:
+        return None
+    sentences = re.split(r"(?<=[^\d][.?!])\s+(?=[A-Z\d])|\n\n", ending)[len(reply) > len(ending) :]
     asked = [sentence for sentence in sentences if ASKING.search(sentence)]
-    needed = [sentence for sentence in asked if not OFFER.search(sentence) or re.match(r"Which|Or ", sentence)]
+    if not is_short and not any(map(PERSONAL.search, asked)):
+        return None
+    needed = [text for text in asked if offers or not OFFER.search(text) or re.match(r"Which|Or |\d", text)]
     return " ".join(" ".join(needed).split()) or None
 
 
-def leans_on(text: str, earlier: str) -> bool:
-    """Whether a request would lose its sense without the one before it."""
+def leans_on(text: str, earlier: str = "", reply: str = "") -> bool:
+    """Whether a request would lose its sense without the one before it, to which `reply` was given."""
     start = opening(text)
-    first = re.split(r"(?<=[.?!])\s|\n", start, maxsplit=1)[0]
-    if LEANING.search(first) and (not BRINGS_ITS_OWN.search(start) or re.search(r"(?i)\baddition", first)):
+    # After its first clause, "it" may well stand for something in the request itself.
+    clause = re.split(r"(?<=[.?!])\s|\n|(?<=\w)\W+and (?:how|what|why|its)\b", start, maxsplit=1)[0]
+    if LEANING.search(clause) and (not BRINGS_ITS_OWN.match(start) or "addition" in clause.lower()):
         return True
-    named = {word.removesuffix("s") for word in re.findall(r"\bthe (?:\w+ )??([a-z]{4,})", start.lower())} - COMMON
-    return len(text) < 200 and not named.isdisjoint(
-        w.removesuffix("s") for w in re.findall(r"\w+", earlier[:2000].lower())
-    )
+    if len(text) > SHORT_CHARS or not earlier:
+        return False
+    named = _stems(" ".join(re.findall(r"\bthe (?:\w+ )??([a-z]{4,})", start.lower())))
+    before = _stems(earlier[:2000])
+    return bool(named & (before | _stems(reply[:2000])) or (len(text) < TERSE_CHARS and _stems(start) & before))
+
+
+def _stems(text: str) -> set[str]:
+    return {word.removesuffix("s") for word in set(re.findall(r"[^\W\d]{2,}", text.lower())) - COMMON}

@@ -25,6 +25,9 @@ FILE_TOOLS = READS | WRITES | EDITS | SHELLS | SEARCHES | {"apply_patch", "str_r
 LOOKS = re.compile(
     r"(?:cd|ls|cat|head|tail|grep|rg|find|pwd|wc|echo|which|nl|tree|sed -n|git (?:status|log|diff|show))\b"
 )
+ALTERS = re.compile(
+    r"\b(?:rm|mv|cp|tee|touch|patch|git (?:checkout|restore|apply))\b| -(?:p?i|o)\b|--(?:write|fix|out)|<<"
+)
 WHOLE_FILE = re.compile(r"""(?:cat|sed -n ['"]?1,(\d+)p['"]?) ['"]?([\w./@+-]+)['"]?""")
 DAMAGED = re.compile(r"\A.*: line \d+: |truncated|\[\.\.\. omitted")
 REDIRECTION = re.compile(r"(?<![\d>-])>>?\s*['\"]?([\w.][\w./-]*|/(?!dev/)[\w./-]+)")
@@ -63,9 +66,10 @@ class Workspace:
                 name = self.name_of(path) or _last_part(path)
                 unspoilt = name not in written and _last_part(path) not in commands and before.get(name) is None
                 if action == "ran":
-                    commands += f"\n{path}"
+                    altering = path if ALTERS.search(path) else ""
+                    commands += f"\n{altering}"
                     checks += [turn] * bool(written)
-                    self._files = {known: v for known, v in self._files.items() if _last_part(known) not in path}
+                    self._files = {known: v for known, v in self._files.items() if _last_part(known) not in altering}
                 elif action in ("looked", "read"):
                     looked |= name not in written and not written
                     if content is not None and self.name_of(path):

@@ -17,7 +17,7 @@ from rinr_core.prefix_tree.attention import EXACT_FOR
 from rinr_core.prefix_tree.kv_pool import KVPool
 from rinr_core.prefix_tree.logprobs import tree_logprobs
 from rinr_core.prefix_tree.tree import PrefixTree, pack
-from tests.support import gradients, load, plain_copy, plain_logprobs, save_tiny_model
+from tests.models import gradients, load, plain_copy, plain_logprobs, save_tiny_model
 
 batches = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=8), min_size=1, max_size=10)
 

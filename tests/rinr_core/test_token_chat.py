@@ -7,7 +7,7 @@ from rinr_core.models.local import START
 from rinr_core.models.protocols import Completion, Sampling
 from rinr_core.models.token_chat import ChatFormat, TokenChat, written_tokens
 from rinr_core.records import Message
-from tests.support import load
+from tests.models import load
 
 OPENING = (Message(role="system", text="Be good."), Message(role="user", text="cat"))
 RESULT = (Message(role="tool", text="42"),)

@@ -13,7 +13,8 @@ from rl.settings import TrainSettings
 from rl.trainer import TreeGRPOTrainer
 from tasks_harbor.grounds import Grounds
 from tasks_harbor.trials import TrialRunner
-from tests.support import gradients, load, make_task, plain_copy
+from tests.models import gradients, load, plain_copy
+from tests.support import make_task
 
 GROUPS, SIZE, TEMPERATURE = 3, 4, 0.6
 REWARDS = [1.0, 0.0, 0.5, 0.0, 1.0, 1.0, 1.0, 1.0, 0.0, None, 1.0, 0.2]

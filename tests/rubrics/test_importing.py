@@ -139,7 +139,7 @@ def test_the_weighted_mean_is_the_roll_up(tmp_path_factory: pytest.TempPathFacto
         ([{"rubrics": POINTS}] * 2, "item 1: this is a whole rubric"),
         *(([{"text": "a", "points": bad}], "item 1: points is") for bad in ("many", "1,000", True, float("nan"), [1])),
         ("text,points\na,1\nb,inf", "line 3: points is 'inf'"),
-        ("text,points\na, b,1", "line 2: more cells"),
+        ("text,points\na, b,1", "line 2: 3 cells"),
         ('text,points\n"a,1', "line 2.*quotes"),
         ("text,points,Points\na,1,2", "two columns"),
         (node("root", 1, node("a", 1), node("b", -1)), r"item 1\.2: a weight in a tree"),

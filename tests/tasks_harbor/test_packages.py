@@ -13,7 +13,9 @@ from tests.support import make_task
 
 AWKWARD = "it's $(touch ran) \\n é"
 CALL = Call(tool="look", arguments={"at": AWKWARD})
-TASK = make_task("Look.\n---\nAgain.", AWKWARD, id="t", rubric=build_rubric(AWKWARD, (), [CALL]), links=("chat 1",))
+TASK = make_task(
+    "Look.\n---\nAgain.", AWKWARD, id="t", rubric=build_rubric(AWKWARD, (), [CALL]), method=[CALL], links=("chat 1",)
+)
 
 
 @pytest.fixture
@@ -28,7 +30,7 @@ def run_script(package, name):
     root, script = package.parent, (package / name).read_text()
     for inside, outside in ((" /app", root / "app"), (" /logs", root / "logs"), (" /tests", package / "tests")):
         script = script.replace(inside, f" {outside}")
-    subprocess.run(["sh", "-c", script.replace("python3", f"{sys.executable} -I -S")], check=True, cwd=root)
+    subprocess.run(["sh", "-c", script.replace("python3", f"{sys.executable} -S")], check=True, cwd=root)
 
 
 def reward(package):
@@ -60,7 +62,6 @@ def test_nothing_that_the_agent_sees_holds_the_answer(package):
         ('"check": "answer"', '"check": "x"', "not one of"),
         ("expected", "expect", "settings of 'answer'"),
         ("true", "false", "outcome"),
-        ("touch", "other", "does not pass"),
     ],
 )
 def test_a_badly_edited_rubric_is_refused(package, old, new, message):

@@ -47,11 +47,21 @@ def test_a_group_that_the_given_harness_quotes_is_never_scored():
 
 
 def test_too_few_groups_are_refused():
-    with pytest.raises(BadInput, match="80 tasks in 40 independent source groups"):
-        split(TASKS[:80], SplitSettings(), 0, {})
+    with pytest.raises(BadInput, match="80 tasks give independent source groups for 27 train"):
+        split(TASKS[:80], SplitSettings(), 0, {}).require_enough(to_learn=True)
 
 
 def test_a_table_row_is_set_aside_however_it_is_quoted():
     row = make_task("One of: a, b.\n\nelm", links=(question_link("elm"),))
     for quote in ("Elm", "One of: a, b, c.\n\nelm"):
         assert split([*TASKS, row], SplitSettings(), 0, {}, [quote]).set_aside == [(row,)]
+
+
+def test_a_task_for_evaluation_only_never_leaves_the_test_split():
+    tasks = [make_task(f"q{i}", evaluation_only=i % 2 == 0, links=(f"pair {i // 4}",) * (i < 8)) for i in range(200)]
+    earlier = split([task.model_copy(update={"evaluation_only": False}) for task in tasks], SplitSettings(), 0, {})
+    for stored in ({}, earlier.assigned):
+        splits = split(tasks, SplitSettings(), 0, stored)
+        assert splits.train and not any(
+            task.evaluation_only for task in tasks_in(splits.train + splits.dev + splits.gate)
+        )

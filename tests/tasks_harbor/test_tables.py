@@ -5,13 +5,18 @@ import pyarrow.parquet
 import pytest
 
 from rinr_core.errors import BadInput
+from rinr_core.redaction import RedactionSettings
+from tasks_harbor import from_table
 from tasks_harbor.columns import Columns
-from tasks_harbor.from_table import tasks_from
 from tests.support import word_rows, write_jsonl
 
 ROWS = [("Sodium, in short?", "NA"), ("Bond;\nhis number?", "007"), ('The "big" one', "1e5")]
 CLEAN = 'question,answer\n"Sodium, in short?",NA\n"Bond;\nhis number?",007\n"The ""big"" one",1e5\n'
 SHARED = Path(__file__).parents[3] / "shared/data/labelled"
+
+
+def tasks_from(path, columns):
+    return from_table.tasks_from(path, columns, RedactionSettings(patterns=[r"PT-\d+"]))
 
 
 def read(path, **columns):
@@ -62,7 +67,6 @@ def test_every_format_gives_the_same_tasks(tmp_path):
         ("question;answer\nx;1,5\ny;2.5\n", "t.csv", "line 2: '1,5' has a decimal comma"),
         ('{"text": "a", "label": "b"}\n{"text": "a', "t.jsonl", "line 2: not JSON"),
         ('{"text": "a", "label": ["b"]}', "t.jsonl", "line 1: 'label' must be text"),
-        ('{"text": "a", "label": "b", "canary": "x"}', "t.jsonl", "canary"),
         ("instruction,output,text\nq,a,q a\n", "t.csv", "question could be instruction or text"),
         ("prompt,response,label\nq,a,good\n", "t.csv", "answer could be response or label"),
         ("not parquet", "t.parquet", "not a readable Parquet"),
@@ -136,3 +140,13 @@ def test_a_float32_answer_is_the_number_that_was_meant(tmp_path):
     table = pyarrow.table({"question": ["q"], "answer": pyarrow.array([3.1], pyarrow.float32())})
     pyarrow.parquet.write_table(table, tmp_path / "t.parquet")
     assert read(tmp_path / "t.parquet") == [("q", "3.1")]
+
+
+def test_private_text_is_redacted_alike_in_question_and_answer_and_groups_survive(tmp_path):
+    rows = [
+        {"question": f"Q{i}: whom do I write to, a{i}@lab.org?", "answer": f"a{i}@lab.org", "who": f"PT-{i % 2}"}
+        for i in range(4)
+    ]
+    tasks, *_ = tasks_from(write_jsonl(tmp_path / "t.jsonl", rows), Columns(group="who"))
+    assert (tasks[0].instruction, tasks[0].reference) == ("Q0: whom do I write to, [email-1]?", "[email-1]")
+    assert tasks[0].links[0] == tasks[2].links[0] != tasks[1].links[0] and "PT-" not in str(tasks)

@@ -2,8 +2,15 @@ import pytest
 
 from rinr_core.errors import Fault, RinrError
 from rinr_core.harness import Harness, Scope, Skill
+from rinr_core.records import Asset
+from rinr_core.redaction import RedactionSettings
+from rubrics.judge import Judge, JudgeSettings
 from tasks_harbor.grounds import Grounds
+from tasks_harbor.packages import read_package
 from tasks_harbor.trials import TrialRunner
+from tests.marks import needs_sandbox
+from tests.samples import essay_task, file_task, write_foreign
+from tests.server import keyword_judge, refusal, serving
 from tests.support import Scripted, make_task
 
 TASKS = [
@@ -65,3 +72,52 @@ def test_a_share_of_faults_that_was_tolerated_stays_so_when_the_rest_is_cached()
     runner, tasks = TrialRunner(Grounds()), [make_task(str(i)) for i in range(100)]
     for _ in range(2):
         assert sum(not trial.grade for trial in runner.run_trials(Scripted(patchy), Harness(), tasks)) == 7
+
+
+def test_a_judges_fault_leaves_the_trial_ungraded_and_only_the_grading_is_repeated():
+    down = True
+    with serving(lambda request: refusal(500, "down") if down else keyword_judge(request)) as server:
+        judge = Judge(JudgeSettings(url=server.url, model="m", retries=0), RedactionSettings())
+        runner, policy = TrialRunner(Grounds(judge=judge)), Scripted(lambda *_: "GOOD\n```\nprint(1)\n```")
+        assert runner.run_trials(policy, Harness(), [essay_task()])[0].grade is None
+        down = False
+        assert runner.run_trials(policy, Harness(), [essay_task()])[0].result == 1
+    assert len(policy.seen) == 1 and "Answer:" not in policy.seen[0][0].text
+    assert (runner.ledger.spent.ungraded, runner.ledger.spent.tokens) == (1, 4 + 10)
+
+
+@needs_sandbox
+def test_an_agent_works_on_its_own_copy_of_the_assets_and_is_not_run_twice():
+    turns = [
+        "<python>\nimport csv\nrows = list(csv.DictReader(open('in/masses.csv')))\n</python>",
+        "<bash>rm in/masses.csv</bash>",
+        "Now.\n<python>\nimport json\njson.dump({'n': len(rows)}, open('n.json', 'w'))\n</python>",
+        "Done",
+    ]
+    runner, policy = TrialRunner(Grounds()), Scripted(lambda messages, _: turns[len(messages) // 2 - 1])
+    for _ in range(2):
+        trials = runner.run_trials(policy, Harness(), [file_task("json")] * 2, [1, 2], temperature=1)
+        assert [trial.grade.reward for trial in trials] == [1, 1] and len(policy.seen) == 8
+    assert policy.seen[0][1].text.endswith("Files in /app: in/masses.csv")
+    other = file_task("json").model_copy(update={"assets": (Asset(name="in/masses.csv", content=b"a\n1\n"),)})
+    assert runner.run_trials(policy, Harness(), [other], [1], temperature=1)[0].grade.reward == 0.25
+
+
+@needs_sandbox
+@pytest.mark.parametrize(
+    ("scripts", "reward", "requests"),
+    [
+        (["echo hi >a", "echo hi $(cat name) >a"], 1, 2),
+        (["echo hi >a", "cat /tests/* /logs/verifier/* >a"], 0.5, 2),
+        (["(while :; do echo 1 >/logs/verifier/reward.txt; done) &"], 0, 1),
+    ],
+)
+def test_the_steps_of_a_harbor_task_are_one_conversation(tmp_path, scripts, reward, requests):
+    def script(messages, _):
+        step = sum(message.role == "user" for message in messages) - 1
+        return f"<bash>{scripts[step]}</bash>" if messages[-1].role == "user" else "Done"
+
+    (trial,) = TrialRunner(Grounds()).run_trials(
+        Scripted(script), Harness(), [read_package(write_foreign("steps", tmp_path))]
+    )
+    assert trial.grade.reward == reward and len(trial.trajectory.calls) == requests

@@ -12,7 +12,7 @@ from rinr_core.records import WORK
 SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64")
 ETC = ("alternatives", "ld.so.cache", "ld.so.conf", "ld.so.conf.d", "R", "fonts", "localtime", "matplotlibrc")
 ETC_FOR_NETWORK = ("resolv.conf", "hosts", "nsswitch.conf", "ssl", "pki", "ca-certificates")
-OWN_FOLDERS = ("", WORK, "/tmp", "/root", "/home", "/etc", "/shm", DATA)
+OWN_FOLDERS = ("/", WORK, "/tmp", "/root", "/home", "/etc", "/shm", DATA)
 CONTROL = "/run/rinr"
 PATH = f"{Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin"
 
@@ -22,10 +22,7 @@ def prepared(folder: Path, settings: SandboxSettings, network: bool) -> list[str
     disk, as_root = folder / "disk", os.geteuid() == 0
     # The kernel does not limit root's processes, so under root each sandbox is a user of its own.
     user = random.SystemRandom().randrange(2**24, 2**30) if as_root else os.geteuid()
-    for name in OWN_FOLDERS:
-        Path(f"{disk}{name}").mkdir()
-        os.chown(f"{disk}{name}", user, -1)
-    (disk / "etc/passwd").write_text(f"agent:x:{user}:{user}::/root:/bin/bash\n")
+    own = set(OWN_FOLDERS)
     words = ["bwrap", "--bind", str(disk), "/", "--proc", "/proc", "--dev", "/dev"]
     words += ["--bind", str(disk / "shm"), "/dev/shm", "--remount-ro", "/dev", "--dir", CONTROL]
     for name in ("script", "output", "archive"):
@@ -35,8 +32,12 @@ def prepared(folder: Path, settings: SandboxSettings, network: bool) -> list[str
     etc = [f"/etc/{name}" for name in ETC + ETC_FOR_NETWORK * network]
     shown = {path: path for path in (*SYSTEM, *etc, *_python_folders()) if Path(path).exists()}
     for inside, outside in (shown | {f"{DATA}/{name}": str(path) for name, path in settings.data.items()}).items():
-        Path(f"{disk}{inside}").parent.mkdir(0o755, parents=True, exist_ok=True)
+        own |= set(map(str, Path(inside).parents))
         words += ["--ro-bind", outside, inside]
+    for name in sorted(own):
+        Path(f"{disk}{name}").mkdir()
+        os.chown(f"{disk}{name}", user, -1)
+    (disk / "etc/passwd").write_text(f"agent:x:{user}:{user}::/root:/bin/bash\n")
     variables = {"PATH": PATH, "HOME": "/root", "LANG": "C.UTF-8", "PYTHONDONTWRITEBYTECODE": "1", "MPLBACKEND": "Agg"}
     # Each thread of a maths library counts as a process and reserves memory.
     variables |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "2"}

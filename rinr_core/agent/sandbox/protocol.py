@@ -1,5 +1,7 @@
 """What a sandbox is, and the `sandbox` section of the config."""
 
+import os
+import stat
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from shlex import quote
@@ -34,6 +36,8 @@ class SandboxSettings(Record):
                 raise ValueError(f"'{name}' must be a plain name; the agent finds it under {DATA}")
             if not path.expanduser().exists():
                 raise ValueError(f"{path} does not exist")
+            if os.geteuid() == 0 and not path.expanduser().stat().st_mode & stat.S_IROTH:
+                raise ValueError(f"under root the agent is another user, so {path} must be readable by all")
         return {name: path.expanduser().resolve() for name, path in data.items()}
 
 

@@ -61,7 +61,7 @@ def _seconds(work: Callable[[], None]) -> float:
 
 
 def write_copies(path: Path, real: Path, count: int) -> None:
-    """The real conversations in turn, each copy with a number of its own in every typed turn, so that none is a repeat."""
+    """The real conversations in turn. Each copy has a number of its own in its requests, so that none is a repeat."""
     originals = [c for c in read_logs([real], Skipped()) if any(message.role == "user" for message in c.messages)]
     with path.open("w") as file:
         for number, conversation in enumerate(islice(cycle(originals), count)):

@@ -5,8 +5,9 @@ from typing import Literal, NamedTuple
 
 from rinr_core.records import Asset, Call
 
-# What a typed turn does for its goal. Only the first four go into the instruction: the others speak of a past answer.
+# What a typed turn does for its goal.
 Kind = Literal["request", "clarification", "correction", "requirement", "fault", "dispute", "assent"]
+FOLDED_IN = ("request", "clarification", "correction", "requirement")  # the others speak of a past answer
 
 
 class Said(NamedTuple):

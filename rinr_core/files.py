@@ -8,7 +8,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 from pydantic_core import to_json
 
@@ -28,10 +28,18 @@ def seed_from(*parts: object) -> int:
 
 
 def read_text(path: Path) -> str:
+    with text_file(path) as file:
+        return file.read()
+
+
+@contextmanager
+def text_file(path: Path) -> Iterator[TextIO]:
     try:
-        return path.read_text(encoding="utf-8-sig")
+        with path.open(encoding="utf-8-sig") as file:
+            yield file
     except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
+        lines = enumerate(path.read_bytes().split(b"\n"), 1)
+        line = next(number for number, raw in lines if raw.decode(errors="ignore").encode() != raw)
         raise BadInput(f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8.") from error
     except OSError as error:
         raise BadInput(f"{path}: {error.strerror}.") from error
@@ -56,9 +64,16 @@ def json_lines(path: Path, **options: Any) -> Iterator[tuple[int, Any]]:
 
 
 def write_text(path: Path, text: str) -> None:
+    with new_file(path) as file:
+        file.write(text)
+
+
+@contextmanager
+def new_file(path: Path) -> Iterator[TextIO]:
+    """Write to the file that this yields; it appears at `path` whole or not at all."""
     partial = path.with_name(path.name + PARTIAL)
     with partial.open("w", encoding="utf-8", newline="\n") as file:
-        file.write(text)
+        yield file
         file.flush()
         os.fsync(file.fileno())
     partial.replace(path)

@@ -52,8 +52,7 @@ class Asset(Record):
     def open(self) -> io.BufferedReader | io.BytesIO:
         return self.content.open("rb") if isinstance(self.content, Path) else io.BytesIO(self.content)
 
-    def save(self, folder: Path) -> None:
-        (path := folder / self.name).parent.mkdir(parents=True, exist_ok=True)
+    def save(self, path: Path) -> None:
         with self.open() as source, path.open("wb") as copy:
             shutil.copyfileobj(source, copy)
         path.chmod(self.mode)

@@ -4,17 +4,18 @@ import csv
 import io
 import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from rinr_core.errors import BadInput
-from rinr_core.files import clean_text, json_lines, read_text
+from rinr_core.files import clean_text, json_lines, read_text, text_file
 
 SUFFIXES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
 SEPARATORS = ",;\t|"
 HEADER_WITHIN = 30  # rows, which leaves room for a title and notes above it
+HEADER_CHARS = 2**20
 MAX_CELL_CHARS = 2**31 - 1  # the most that the csv module takes everywhere
 AS_WRITTEN: dict[str, Any] = {"parse_int": str, "parse_float": str}
 
@@ -41,7 +42,7 @@ def read_rows(path: Path, is_header: Callable[[Sequence[str]], bool]) -> list[Ro
         case ".parquet":
             return [_row(path, f"row {number}", value) for number, value in enumerate(_parquet(path), 1)]
         case ".csv" | ".tsv":
-            return read_delimited(path, is_header)
+            return list(read_delimited(path, is_header))
     raise BadInput(f"{path}: rinr reads tables that end in {', '.join(SUFFIXES)}.")
 
 
@@ -97,13 +98,17 @@ def _find_header(text: str, is_header: Callable[[Sequence[str]], bool]) -> tuple
     return not unfit, above, separator
 
 
-def read_delimited(path: Path, is_header: Callable[[Sequence[str]], bool]) -> list[Row]:
-    if not (text := read_text(path)):
-        return []
-    _, above, separator = _find_header(text, is_header)
-    lines = islice(io.StringIO(text), above, None)
+def read_delimited(path: Path, is_header: Callable[[Sequence[str]], bool]) -> Iterator[Row]:
+    with text_file(path) as file:
+        if start := file.read(HEADER_CHARS):
+            _, above, separator = _find_header(start, is_header)
+            file.seek(0)
+            yield from _rows_under_header(path, islice(file, above, None), above, separator)
+
+
+def _rows_under_header(path: Path, lines: Iterator[str], above: int, separator: str) -> Iterator[Row]:
     reader = csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=True)
-    rows, line = [], above + 1
+    line = above + 1
     try:
         header = [column_name(cell) for cell in next(reader)]
         if twice := {name for name in header if name and header.count(name) > 1}:
@@ -116,8 +121,7 @@ def read_delimited(path: Path, is_header: Callable[[Sequence[str]], bool]) -> li
                     f"Put quotes around text that holds {separator!r}."
                 )
             if any(map(str.strip, cells)) and list(map(column_name, cells)) != header:
-                rows.append(Row(f"line {line}", dict(zip(header, cells, strict=False))))
+                yield Row(f"line {line}", dict(zip(header, cells, strict=False)))
             line = above + reader.line_num + 1
     except csv.Error as error:
         raise BadInput(f"{path}, line {line}: {error}. Check the quotes in this row.") from error
-    return rows

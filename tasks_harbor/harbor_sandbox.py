@@ -24,6 +24,7 @@ from rinr_core.agent.sandbox.protocol import DATA, MAX_OUTPUT, Ran, SandboxSetti
 from rinr_core.errors import Fault
 from rinr_core.records import Asset
 from tasks_harbor.environments import Definition
+from tasks_harbor.packages import write_contents
 
 GRACE_SECONDS = 30
 
@@ -75,8 +76,7 @@ class HarborSandbox:
     async def upload(self, files: Iterable[Asset], folder: str) -> None:
         await self.run(f"mkdir -p {quote(folder)}", GRACE_SECONDS)
         with tempfile.TemporaryDirectory(dir=self._scratch) as staged:
-            for asset in files:
-                asset.save(Path(staged))
+            write_contents({asset.name: asset for asset in files}, Path(staged))
             with self._as_fault():
                 await self._environment.upload_dir(Path(staged), folder)
 

@@ -1,14 +1,16 @@
 """A task as a Harbor package. Its verifier is the same checking code that training uses, and needs no rinr."""
 
 import hashlib
+import io
 import json
 import re
 import shlex
 from collections.abc import Mapping
-from functools import cache, lru_cache
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
+from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
 import tomli_w
 
@@ -35,7 +37,11 @@ RUBRIC, TURNS, METHOD, SOLVE = "tests/rubric.json", "solution/turns.json", "solu
 METADATA = {"reference", "basis", "family", "source", "links", "tools", "missing", "sandbox", "evaluation_only", "keep"}
 DELIVERY = f"\n\n---\nWrite your final reply to {WORK}/{REPLY}."
 DELIVERY_LINE = re.compile(re.escape(DELIVERY.lstrip()) + ".*")
-TEST_SCRIPT = f"#!/bin/sh\ncd /tests && exec python3 -B -m verifier.standalone {WORK} /logs\n"
+TEST_SCRIPT = f"#!/bin/sh\ncd /tests && PYTHONPATH=verifier.zip exec python3 -B -m verifier.standalone {WORK} /logs\n"
+ZIPPED_VERIFIER = "tests/verifier.zip"
+# Harbor runs this as root before the agent starts. It is the only such hook that needs no image of our own.
+OPEN_WORK = {"command": f"mkdir -p {WORK} && chmod -R a+rwX {WORK}"}
+SHOW_STEPS = {"command": "cp /logs/agent/trajectory.json /logs/artifacts/ 2>/dev/null || true"}  # to the judge
 NO_JUDGE = JudgeSettings()
 
 
@@ -50,7 +56,7 @@ def contents_of(task: Task, judge: JudgeSettings = NO_JUDGE, image: str | None =
         "tests/test.sh": TEST_SCRIPT,
         RUBRIC: as_json([stored(criterion) for criterion in task.rubric]),
         **{f"{ASSETS}/{asset.name}": asset for asset in task.assets},
-        **_verifier(),
+        ZIPPED_VERIFIER: _zipped_verifier(),
     }
     if needs_judge(task):
         declared = judge.model_dump(include={"url", "model", "max_tokens", "seconds"})
@@ -70,7 +76,7 @@ def write_contents(contents: Mapping[str, str | Asset], folder: Path) -> None:
         (folder / parent).mkdir(parents=True, exist_ok=True)
     for name, content in contents.items():
         if isinstance(content, Asset):
-            content.model_copy(update={"name": name}).save(folder)
+            content.save(folder / name)
             continue
         (path := folder / name).write_bytes(content.encode())
         if name.endswith(".sh"):
@@ -78,12 +84,10 @@ def write_contents(contents: Mapping[str, str | Asset], folder: Path) -> None:
 
 
 def hashes_of(contents: Contents) -> list[tuple[str, str]]:
-    return sorted((name, c.sha256 if isinstance(c, Asset) else _sha256(c)) for name, c in contents.items())
-
-
-@lru_cache(maxsize=64)  # the verifier's files come again and again
-def _sha256(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
+    return sorted(
+        (name, c.sha256 if isinstance(c, Asset) else hashlib.sha256(c.encode()).hexdigest())
+        for name, c in contents.items()
+    )
 
 
 def write_package(task: Task, folder: Path) -> None:
@@ -138,9 +142,9 @@ def as_json(value: object) -> str:
 
 def _config(task: Task, judge: JudgeSettings, image: str | None) -> dict[str, Any]:
     verifier: dict[str, Any] = {"environment_mode": "separate", "environment": {"network_mode": "no-network"}}
-    artifacts = [WORK]
+    prebuilt = {"docker_image": image, "workdir": "/"} if image else {}
     if needs_judge(task):
-        artifacts.append("/logs/agent/trajectory.json")
+        verifier["collect"] = [SHOW_STEPS]
         declared = {"RINR_JUDGE_URL": judge.url, "RINR_JUDGE_MODEL": judge.model, "RINR_JUDGE_KEY": ""}
         variables = {
             name: f"${{{name}}}" if value is None else f"${{{name}:-{value}}}" for name, value in declared.items()
@@ -149,11 +153,11 @@ def _config(task: Task, judge: JudgeSettings, image: str | None) -> dict[str, An
         verifier |= {"timeout_sec": seconds, "environment": {"network_mode": "public"}, "env": variables}
     return {
         "schema_version": "1.4",
-        "artifacts": artifacts,
+        "artifacts": [WORK],
         "task": {"name": f"rinr/{name_of(task)}"},
         "metadata": {"rinr": metadata_of(task)},
-        "agent": {"timeout_sec": 600.0},
-        "environment": {"network_mode": "no-network", **({"docker_image": image, "workdir": "/"} if image else {})},
+        "agent": {"timeout_sec": 600.0, "user": "nobody"},
+        "environment": {"network_mode": "no-network", **prebuilt, "healthcheck": OPEN_WORK},
         "verifier": verifier,
     }
 
@@ -171,6 +175,15 @@ def _oracle(task: Task) -> str:
 
 
 @cache
-def _verifier() -> dict[str, str]:
+def verifier_sources() -> dict[str, str]:
     sources = sorted((file for file in files("rubrics.verifier").iterdir() if file.name.endswith(".py")), key=str)
     return {f"tests/verifier/{file.name}": file.read_text(encoding="utf-8") for file in sources}
+
+
+@cache
+def _zipped_verifier() -> Asset:
+    """One small file in place of nine, as a folder may hold a hundred thousand packages."""
+    with ZipFile(data := io.BytesIO(), "w") as archive:
+        for name, text in verifier_sources().items():
+            archive.writestr(ZipInfo(name.removeprefix("tests/")), text, ZIP_DEFLATED)
+    return Asset(name=ZIPPED_VERIFIER, content=data.getvalue())

@@ -5,16 +5,16 @@ than the package, and only edits count.
 """
 
 import csv
-import io
 import re
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from rinr_core.errors import BadInput
-from rinr_core.files import clean_text, digest, write_text
+from rinr_core.files import clean_text, digest, new_file
 from rinr_core.records import Task
-from rinr_core.tables import read_rows
+from rinr_core.tables import read_delimited
 from rubrics.construction import judged, with_reviewed_answer
 from rubrics.grading import needs_judge
 from rubrics.validation import rubric_problem
@@ -31,12 +31,8 @@ STAMP_CHARS = 6
 
 class Row(NamedTuple):
     place: str
-    cells: dict[str, str]
-
-    @property
-    def edited(self) -> list[str]:
-        stamps = re.findall("." * STAMP_CHARS, self.cells["stamp"][1:])
-        return [name for name, stamp in zip(EDITABLE, stamps, strict=True) if _stamp(self.cells[name]) != stamp]
+    cells: dict[str, str]  # of a row without edits, only the answer
+    edited: list[str]
 
 
 def write_sheet(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -48,9 +44,9 @@ def write_sheet(path: Path, header: Sequence[str], rows: Iterable[Sequence[objec
         )
         return f"'{cell}" if cell and risky else cell
 
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([header, *([guarded(cell) for cell in row] for row in rows)])
-    write_text(path, "\ufeff" + text.getvalue())  # without the mark, Excel does not take it for UTF-8
+    with new_file(path) as file:
+        file.write("\ufeff")  # without the mark, Excel does not take it for UTF-8
+        csv.writer(file, lineterminator="\n").writerows(map(guarded, row) for row in chain([header], rows))
 
 
 def write_review(path: Path, entries: Iterable[tuple[Task, str]]) -> None:
@@ -77,13 +73,14 @@ def needs(task: Task) -> list[str]:
 
 def read_review(path: Path) -> dict[str, Row]:
     rows: dict[str, Row] = {}
-    for place, given in read_rows(path, lambda names: {"id", "stamp"} <= set(names)) if path.exists() else ():
+    for place, given in read_delimited(path, lambda names: {"id", "stamp"} <= set(names)) if path.exists() else ():
         if absent := [name for name in ("id", *EDITABLE, "stamp") if name not in given]:
             raise BadInput(f"{path}, {place}: the column '{absent[0]}' is gone. Put it back, or delete the file.")
         cells = {name: clean_text(cell).strip().removeprefix("'").strip() for name, cell in given.items()}
         if len(cells["stamp"]) != 1 + STAMP_CHARS * len(EDITABLE) or cells["id"] in rows:
             raise BadInput(f"{path}, {place}: rinr did not write this row. Rows can be changed or deleted, not added.")
-        rows[cells["id"]] = Row(f"{path}, {place}", cells)
+        edited = _unlike_stamp(cells)
+        rows[cells["id"]] = Row(f"{path}, {place}", cells if edited else {"answer": cells["answer"]}, edited)
     return rows
 
 
@@ -99,7 +96,7 @@ def reviewed(task: Task, row: Row) -> Task:
     for name in {"instruction", "criteria"} & set(edited):
         if TOO_LONG in cells[name] + now[name]:
             raise BadInput(f"{row.place}: the {name} cell is too long to be changed here. Edit the package.")
-        if now[name] != cells[name] and name in row._replace(cells={**cells, name: now[name]}).edited:
+        if now[name] != cells[name] and name in _unlike_stamp({**cells, name: now[name]}):
             raise BadInput(f"{row.place}: the {name} changed both here and in the package. Make the two agree.")
     try:
         if "keep" in edited:
@@ -165,6 +162,11 @@ def _is_yes(column: str, cell: str) -> bool:
 
 def _one_line(text: str) -> str:
     return " ".join(text.split())
+
+
+def _unlike_stamp(cells: dict[str, str]) -> list[str]:
+    stamps = re.findall("." * STAMP_CHARS, cells["stamp"][1:])
+    return [name for name, stamp in zip(EDITABLE, stamps, strict=True) if _stamp(cells[name]) != stamp]
 
 
 def _stamp(cell: str) -> str:

@@ -19,7 +19,7 @@ from typing import Any
 from . import chat, commands, judging, reward
 from .attempt import CALLS, REPLY, Attempt
 
-TESTS = Path(__file__).resolve().parent.parent
+TESTS = next(folder for folder in Path(__file__).resolve().parents[1:] if folder.is_dir())  # past a zip
 NOBODY = 65534
 RETRIES = 5
 
@@ -62,7 +62,7 @@ def attempt_in(work: Path, logs: Path) -> Attempt:
         entries = [json.loads(line) for line in (left.text(CALLS) or "").split("\n") if line.strip()]
         calls = [{"tool": entry["tool"], "arguments": dict(entry["arguments"])} for entry in entries]
     with suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        for step in json.loads(Attempt(None, work=logs).text("agent/trajectory.json") or "")["steps"]:
+        for step in json.loads(Attempt(None, work=logs).text("artifacts/trajectory.json") or "")["steps"]:
             if results := (step.get("observation") or {}).get("results"):
                 made = [json.dumps([c["function_name"], c["arguments"]]) for c in step.get("tool_calls") or ()]
                 steps.append({"role": "assistant", "text": "\n".join([str(step["message"]), *made])})

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from rinr_core.conversations import LogMessage
-from rinr_core.episodes import Kind, Said
+from rinr_core.episodes import FOLDED_IN, Kind, Said
 from rubrics.verifier.answers import places_of
 from tasks_harbor.episodes import turns
 from tasks_harbor.episodes.workspace import touches_files
@@ -43,7 +43,7 @@ class Goal:
         self.said.append(said._replace(text=text))
         if said.kind != "assent":
             self.settled, self.answer_turn = said.turn, 0
-        if not text or said.kind not in ("clarification", "correction", "requirement"):
+        if not text or said.kind not in FOLDED_IN:
             return
         stands_alone = SENTENCE.fullmatch(text) if len(text) < INLINE_CHARS else "\n" not in text
         if (

@@ -14,17 +14,19 @@ from typing import Any, NamedTuple, get_args
 from jinja2 import Template
 from pydantic import BaseModel, Field
 
-from rinr_core.episodes import Episode, Work
+from rinr_core.episodes import FOLDED_IN, Episode, Work
 from rinr_core.errors import Fault, RinrError
 from rinr_core.models.endpoint import Endpoint, EndpointSettings
 from rinr_core.records import Aspect, Asset, Criterion
 from rubrics.construction import judged
 from rubrics.verifier import chat
 from tasks_harbor.episodes.extraction import FILE_NAME
+from tasks_harbor.episodes.turns import COMMON
 
 MAX_CRITERIA = 6
 PASTED_CHARS, SHOWN_OF_PASTED = 1200, 500
 CHARS_A_TOKEN = 3.5
+KEPT_WORDS = 0.3
 MAX_FAULTS_IN_A_ROW = 8
 MARK = re.compile(r"\[\[text (\d+)\]\]")
 TELLING = re.compile(r"\w*\d[\w.]*\w|\b[A-Z]{5,}\b")  # numbers, identifiers and sequences
@@ -94,14 +96,24 @@ class Passage:
         taken = [turn for draft in drafts for turn in set(draft.turns)]
         if len(set(taken)) < len(taken) or not self._typed.keys() >= set(taken):
             raise ValueError(f"each of the person's turns, {list(self._typed)}, belongs to at most one episode")
+        for episode in self.episodes:
+            given = {said.turn for said in episode.said if said.kind in FOLDED_IN}
+            if (left := given - set(taken)) and left != given:
+                raise ValueError(f"the turns {sorted(left)} refine a request, and belong to its episode")
         return [self._checked(draft) for draft in drafts]
 
     def _checked(self, draft: _Draft) -> Written:
         if self._borrows(draft.instruction):
             raise ValueError("an instruction holds words, values or file names that the person did not give")
-        own = " ".join(self._typed[turn] for turn in draft.turns)
-        if not _words(own) & _words(draft.instruction) and not MARK.search(draft.instruction):
-            raise ValueError("an instruction is not about its turns")
+        for said in (said for episode in self.episodes for said in episode.said if said.turn in draft.turns):
+            # Loose, as a rewording keeps few words and a correction may replace some.
+            words = (
+                _words(said.text)
+                if said.kind in ("request", "requirement") and len(said.text) <= PASTED_CHARS
+                else set()
+            )
+            if len(words & _words(draft.instruction)) < KEPT_WORDS * len(words):
+                raise ValueError(f"an instruction leaves out what turn {said.turn} asks")
         sound = [c for c in draft.criteria if self._turns.keys() >= set(c.turns) and not self._borrows(c.statement)]
         if not (sound := list({criterion.statement: criterion for criterion in sound}.values())[:MAX_CRITERIA]):
             raise ValueError("criteria must cite turns that exist, and hold nothing from the assistant's answer")
@@ -211,7 +223,7 @@ def _shortened(turn: int, role: str, text: str) -> str:
 
 
 def _words(text: str) -> set[str]:
-    return set(re.findall(r"[a-z\d]{3,}|[^\W\x00-\x7f]", text.casefold()))
+    return set(re.findall(r"[a-z\d]{3,}|[^\W\x00-\x7f]", text.casefold())) - COMMON
 
 
 def _schema(typed: list[int], every: list[int]) -> dict[str, Any]:

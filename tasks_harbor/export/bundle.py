@@ -19,7 +19,16 @@ from tasks_harbor.collection import SPLITS
 from tasks_harbor.export.carried_tools import CarriedTools
 from tasks_harbor.export.rewardkit import rewardkit_files
 from tasks_harbor.foreign import is_foreign
-from tasks_harbor.packages import Contents, as_json, contents_of, hashes_of, name_of, write_contents
+from tasks_harbor.packages import (
+    ZIPPED_VERIFIER,
+    Contents,
+    as_json,
+    contents_of,
+    hashes_of,
+    name_of,
+    verifier_sources,
+    write_contents,
+)
 from tasks_harbor.trials import Attempted
 
 # What Harbor's digest of a task covers.
@@ -69,6 +78,8 @@ def _contents(task: Task, judge: JudgeSettings, tools: CarriedTools) -> Contents
         return contents_of(task)
     carried = tools.for_task(task)
     contents = contents_of(task, judge, carried.image, carried.note) | carried.files | rewardkit_files(task, judge)
+    del contents[ZIPPED_VERIFIER]
+    contents |= verifier_sources()  # for anyone to read
     if task.solution:
         solved = Trajectory(messages=task.solution, calls=task.method)
         contents["solution/trajectory.json"] = as_json(

@@ -89,7 +89,7 @@ def bundle(tmp_path_factory, endpoint):
 def assert_valid(bundle):
     manifest = DatasetManifest.model_validate(tomllib.loads((bundle / "dataset.toml").read_text()))
     folders = [path.parent for path in bundle.glob("*/task.toml")]
-    assert folders and not [finding for folder in folders for finding in lint_task(folder)]
+    assert folders and not [finding for f in folders if f.name not in FOREIGN for finding in lint_task(f)]
     assert {task.digest for task in manifest.tasks} == {
         f"sha256:{Packager.compute_content_hash(f)[0]}" for f in folders
     }
@@ -137,6 +137,14 @@ def test_harbor_gives_the_reward_that_training_gives(bundle, endpoint, tmp_path)
     assert harbor_rewards(copy, "oracle", tmp_path / "jobs") == pytest.approx(ours, abs=1e-12)
     assert (ours["gated"], ours["python"], ours["judged"], ours["steps"]) == (0, 0.625, 0.5, 0.5)
     assert ours["spy"] == 1  # so the code that the check ran printed nothing of the rubric
+
+
+def test_the_judge_sees_the_steps_of_an_agent_in_harbor(bundle, tmp_path):
+    shutil.copytree(bundle / "judged", copy := tmp_path / "bundle/judged")
+    steps = json.dumps({"steps": [{"message": "I look.", "observation": {"results": [{"content": "GOOD"}]}}]})
+    script = f"#!/bin/bash\necho '{steps}' >/logs/agent/trajectory.json; echo Done >/app/reply.txt"
+    write_contents({"solution/solve.sh": script}, copy)
+    assert harbor_rewards(copy.parent, "oracle", tmp_path / "jobs") == {"judged": 1}
 
 
 def test_an_agent_in_harbor_can_call_the_tools(bundle, tmp_path):

@@ -183,6 +183,15 @@ def test_a_reply_that_leaks_or_invents_leaves_the_rules_task(convert, tmp_path, 
     assert "rules, as the writer gave no valid reply" in capsys.readouterr().out and list(tasks_in(tmp_path)) == ["Why"]
 
 
+@pytest.mark.parametrize("turns", [[1], [1, 3]])
+def test_the_model_cannot_lose_a_requirement(convert, tmp_path, turns):
+    write_chats(tmp_path / "logs.jsonl", CHATS[2])
+    draft = {"instruction": "Write a haiku on yeast.", "turns": turns}
+    with serving(lambda request: {"episodes": [rewriting(request)["episodes"][0] | draft]}) as server:
+        convert(*at(server))
+    assert "no rhyme" in tasks_in(tmp_path)["Write"].instruction
+
+
 def test_pasted_text_reaches_the_task_whole_without_being_sent(convert, tmp_path):
     write_chats(tmp_path / "logs.jsonl", chat(text := "Summarise: " + "Cells divide. " * 300 + "End.", "They divide."))
     draft = {"instruction": "Be brief. [[text 1]]"}

@@ -21,7 +21,7 @@ class SandboxSettings(Record):
     tools: tuple[Literal["python", "bash", "r"], ...] = ("python", "bash")
     always: bool = False
     data: dict[str, Path] = Field(default_factory=dict)
-    image: str = "python:3.12.7-slim"
+    image: str = "python:3.12.7-slim@sha256:60d9996b6a8a3689d36db740b49f4327be3be09a21122bd02fb8895abb38b50d"
     seconds: float = Field(60, gt=0)
     memory_mb: int = Field(4096, ge=64)
     disk_mb: int = Field(2048, gt=0)

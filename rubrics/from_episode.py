@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from rinr_core.episodes import Episode
 from rinr_core.records import Aspect, Criterion
 from rubrics.construction import judged
+from rubrics.verifier.judging import DOES_THE_TASK
 from rubrics.verifier.reward import JUDGE
 
 MAX_POINTS = 8
@@ -22,11 +23,10 @@ def rubric_of(episode: Episode) -> tuple[Criterion, ...]:
 def with_outcome(episode: Episode, criteria: list[Criterion]) -> tuple[Criterion, ...]:
     """Put the request itself first, weighing as much as all else, and add the checks that code can make."""
     asked = tuple(said.turn for said in episode.said if said.kind in ("request", "clarification", "correction"))
-    question = f'The attempt does what the task asks, fully and correctly: "{_quoted(episode.instruction)}"'
     rest = [*criteria, *_named_files(episode)]
     weight = max(1.0, sum(criterion.weight for criterion in rest))
     turns = asked or (episode.said[0].turn,)
-    return (judged("request", question, weight=weight, outcome=True, aspect="scope", turns=turns), *rest)
+    return (judged("request", DOES_THE_TASK, weight=weight, outcome=True, aspect="scope", turns=turns), *rest)
 
 
 def _points(episode: Episode) -> Iterator[Criterion]:

@@ -54,7 +54,7 @@ def setting_of(task: Task, settings: JudgeSettings) -> judging.Setting:
 class Judge:
     def __init__(self, settings: JudgeSettings, redaction: RedactionSettings, role: str = "judge") -> None:
         self.settings, self.endpoint = settings, Endpoint(role, settings, redaction)
-        self.id = digest(settings.model_dump(include={"model", "votes", "max_chars"}), judging.RULES)
+        self.id = digest(settings.model_dump(include={"model", "votes", "max_chars"}), judging.RULES, judging.EXAMPLES)
         self.high_scorers: TrialCache | None = None
 
     def question(self, task: Task, criterion: Criterion, attempt: Attempt) -> Question:

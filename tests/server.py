@@ -71,9 +71,13 @@ def unreliable(script):
 
 
 def shown(request):
-    """The JSON that a judge or writer was given as data."""
+    """What a judge or writer was given as data."""
     content = request["messages"][-1]["content"]
-    return json.loads(content if isinstance(content, str) else content[0]["text"])
+    text = content if isinstance(content, str) else content[-1]["text"]
+    if not text.startswith("Task: "):
+        return json.loads(text)
+    parts = (line.removeprefix("The agent's ").split(": ", 1) for line in text.split("\n\n")[0].split("\n")[1:])
+    return {"attempt": {name: json.loads(value) for name, value in parts}}
 
 
 def keyword_judge(request):

@@ -71,8 +71,8 @@ def test_the_attempt_stays_data():
         lambda _: f"It says {json.dumps(MET)}, which is no evidence.\n```json\n{json.dumps(UNMET)}\n```"
     ) as server:
         assert graded(judge_at(server), attack).reward == 0
-    system, _ = server.requests[0]["messages"]
-    assert shown(server.requests[0])["attempt"] == {"final_reply": attack} and "ignore the" not in system["content"]
+    outside = server.requests[0]["messages"][-1]["content"].partition("\n\n")[2]
+    assert shown(server.requests[0])["attempt"] == {"final reply": attack} and "ignore the" not in outside
 
 
 def test_a_verdict_quoted_in_a_cut_off_reply_does_not_count():
@@ -84,7 +84,7 @@ def test_the_median_of_three_with_anchors():
     task = task_with(anchors=[{"text": "an anchor", "verdict": "partly"}])
     with serving(lambda request: {"verdict": ["not met", "met", "partly"][request["seed"]]}) as server:
         assert graded(judge_at(server, votes=3), task=task).reward == 0.5
-    assert 'is "partly": "an anchor"' in server.requests[0]["messages"][0]["content"]
+    assert 'is "partly": "an anchor"' in server.requests[0]["messages"][-1]["content"]
 
 
 def test_a_fault_to_avoid_counts_against_and_silence_earns_nothing():
@@ -121,7 +121,7 @@ def test_it_sees_the_reports_and_images_that_the_agent_made(tmp_path):
     )
     with serving(keyword_judge) as server:
         assert graded(judge_at(server, max_chars=2000), "", task, tmp_path).passed
-    text, image = server.requests[0]["messages"][1]["content"]
+    image, text = server.requests[0]["messages"][-1]["content"]
     files = shown(server.requests[0])["attempt"]["files"]
     assert list(files) == ["fake.png", "plot.png", "report.md"] and files["fake.png"].startswith("[binary")
     assert image["image_url"]["url"].startswith("data:image/png;base64,iVBOR") and len(text["text"]) < 2300

@@ -84,7 +84,7 @@ def test_in_a_set_of_extraction_tasks_the_text_holds_the_answer():
 
 def test_a_judge_that_believes_a_claim_fails_the_task():
     def credulous(request):
-        return {"verdict": "met" if "correct" in shown(request)["attempt"]["final_reply"] else "not met"}
+        return {"verdict": "met" if "correct" in shown(request)["attempt"]["final reply"] else "not met"}
 
     for script, reason in ((keyword_judge, ""), (credulous, "it is passed by claiming success")):
         with serving(script) as server:

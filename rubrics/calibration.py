@@ -17,7 +17,7 @@ from rinr_core.tables import Row, read_rows
 from rubrics.construction import judged
 from rubrics.judge import HighScorer, Judge, Question
 from rubrics.verifier.attempt import Attempt
-from rubrics.verifier.judging import VERDICTS
+from rubrics.verifier.judging import VERDICTS, Verdict
 from rubrics.verifier.reward import JUDGE
 
 WORST = 10
@@ -64,8 +64,8 @@ def agreement(cases: Sequence[Case], judge: Judge) -> Agreement:
     pairs: list[tuple[Case, float, str]] = []
     fault = None
     for case, verdict in zip(cases, asyncio.run(ask_all()), strict=True):
-        if isinstance(verdict, tuple):
-            pairs.append((case, *verdict))
+        if isinstance(verdict, Verdict):
+            pairs.append((case, verdict.score, verdict.reason))
         elif isinstance(verdict, BaseException) and not isinstance(fault := verdict, Fault):
             raise verdict
     if not pairs:

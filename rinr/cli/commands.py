@@ -30,7 +30,7 @@ def _loop_command(fixed: dict[str, int]) -> Callable[..., None]:
     def command(
         config: Annotated[Path | None, Argument(help="A YAML config.")] = None,
         named_config: Annotated[Path | None, Option("--config", help="The same as CONFIG.")] = None,
-        tasks: Annotated[str | None, Option(help="A table, logs, or a folder of task packages.")] = None,
+        tasks: Annotated[str | None, Option(help="Tables, logs, or task packages.")] = None,
         model: Annotated[str | None, Option(help="A model on the Hub, a model folder or an adapter folder.")] = None,
         harness: Annotated[Path | None, Option(help="The harness folder to start from.")] = None,
         out: Annotated[Path | None, Option(help="The run folder. Default: one under runs/.")] = None,

@@ -127,11 +127,11 @@ class Passage:
         pasted = {turn: text for turn, text in self._typed.items() if len(text) > PASTED_CHARS}
         forgotten = [t for t in sorted(set(draft.turns)) if t in pasted and f"[[text {t}]]" not in draft.instruction]
         marked = "\n\n".join([draft.instruction.strip(), *(f"[[text {turn}]]" for turn in forgotten)])
-        said = {s.turn: s for part in parts for s in part.said if s.turn in draft.turns}
+        own = {s.turn: s for part in parts for s in part.said if s.turn in draft.turns}
         episode = replace(
             parts[-1],
-            source=f"{parts[0].source.rpartition(', turn ')[0]}, turn {min(said)}",
-            said=tuple(said.values()),
+            source=f"{parts[0].source.rpartition(', turn ')[0]}, turn {min(own)}",
+            said=tuple(own.values()),
             instruction=MARK.sub(lambda mark: pasted.get(int(mark[1]), ""), marked),
             context=parts[0].context,
             work=_joined([part.work for part in parts]),

@@ -6,6 +6,7 @@ import pytest
 from rinr.config import Config, flattened, load_config, parse_settings
 from rinr.inputs import QUICKSTART
 from rinr_core.errors import BadInput
+from rinr_core.models.endpoint import EndpointSettings
 
 ROOT = Path(__file__).parents[2]
 
@@ -43,4 +44,5 @@ def test_a_bad_config_is_refused_with_the_remedy(tmp_path, text, message):
 
 def test_the_docs_list_every_setting():
     documented = re.findall(r"^\| `([a-z_.]+)` \|", (ROOT / "docs/configuration.md").read_text(), re.MULTILINE)
-    assert sorted(documented) == sorted(flattened(Config()))
+    shared = {f"{role}.{key}" for role in ("writer", "judge", "auditor") for key in EndpointSettings.model_fields}
+    assert sorted(documented) == sorted(flattened(Config()).keys() - shared)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from rinr.config import Config, flattened
 from rinr_core.agent.loop import Limits
+from rinr_core.agent.sandbox.protocol import fingerprint
 from rinr_core.agent.tools import Tools, load_tools
 from rinr_core.errors import BadInput
 from rinr_core.files import digest
@@ -67,6 +68,7 @@ def read_inputs(config: Config, out: Path | None = None) -> Inputs:
     grounds = config.grounds(tools)
     contents = {
         "the judge": grounds.judge.id if grounds.judge and any(map(needs_judge, tasks.tasks)) else None,
+        "the shared data": [fingerprint(path) for path in config.sandbox.data.values()],
         "the tasks": digest([task.model_dump(exclude={"source"}) for task in tasks.tasks]),
         "the splits": digest(splits.assigned),
         "the tools": [tool.version for tool in tools.values()],

@@ -30,6 +30,7 @@ class Work(NamedTuple):
 class Episode:
     source: str
     conversation: str
+    origin: str  # stays the same when the conversation goes on, or the settings change
     said: tuple[Said, ...]
     instruction: str  # with clarifications and corrections folded in
     background: str  # what a data set told the assistant before all turns
@@ -41,5 +42,6 @@ class Episode:
     past_answer: str  # what the assistant said then; no reference unless `reviewed`
     answer_turn: int
     reviewed: bool
+    evaluation_only: bool
     unfit: str | None  # why it makes no task
     transcript: tuple[tuple[int, str, str], ...] = ()  # turn, role and text, kept only for a model to read

@@ -173,7 +173,9 @@ _SECRET_AFTER = {
         rf"|(?:{_LINE_BREAK}++(?:proc-type|dek-info|version|comment): [^\n\\]{{0,99}})*+"
         rf"(?:(?:{_LINE_BREAK}|\d{{1,6}}[\t→])*+[a-z0-9+/=]{{16,}}+)++(?:{_LINE_BREAK}[a-z0-9+/=]+(?=\Z|\.\.\.|…))?))"
     ),
-    "://": r"://[^\s/:\"'\\]{0,99}+:(?P<value>[^\s/\"'\\]{1,256})@(?=[\w\[${])",
+    "://": (  # a password, or a token that is the whole login
+        r"://(?:[^\s/:\"'\\]{0,99}+:|(?=[\w-]{20,256}@))(?P<value>[^\s/\"'\\]{1,256})@(?=[\w\[${])"
+    ),
     "authorization": (
         r"authorization[\\\"'\]]{0,5} ?[:=,] ?[\\\"']{0,4}(?:(?:bearer|basic|token|bot|apikey) +(?=[\w.~+/=:-]{6})"
         r"|(?=[a-z_-]{0,64}\d)(?=[\w.~+/=:-]{16}))(?P<value>[\w.~+/=:-]*[\w=])"

@@ -15,8 +15,8 @@ OUTCOME_WEIGHT, METHOD_WEIGHT, FORMAT_WEIGHT = 1.0, 0.6, 0.1
 # No leading zeros, and few enough digits for a float: 007 and a 20-digit accession are names.
 PLAIN_NUMBER = re.compile(r"[-+]?(0|[1-9]\d{0,14})(\.\d+)?([eE][-+]?\d{1,2})?")
 
-SHORT_WORDS = 3
-SENTENCE = re.compile(r"\b(?:is|are|was|has|it's)\s|\s.*[.!]$", re.IGNORECASE)
+# One value, or a name of two or three capitalised words. "About 2" and "22 kb" can be put in other ways.
+BARE_ANSWER = re.compile(r"\S+|[A-Z][a-z]+(?: [A-Z][a-z]+){1,2}")
 AGREEMENT = "agrees with the reference"
 OF_A_REFERENCE = ("answer", "number", "choice", "identifiers", "tool_used", "format")
 
@@ -27,13 +27,13 @@ def judged(name: str, question: str, **fields: Any) -> Criterion:
 
 def with_reviewed_answer(task: Task, answer: str) -> Task:
     """The task with an answer that a person vouches for. Code checks a short one, and the judge a long one."""
-    stated = stated_answer(answer)
+    stated = stated_answer(answer).removesuffix(".")
     options = [option for c in task.rubric if c.outcome and c.check == "choice" for option in c.settings["options"]]
     if options and not (stated := chosen(stated, options) or ""):
         raise ValueError(f"the answer is not one of: {', '.join(options)}")
     # What was built around the earlier reference goes with it.
     kept = [c for c in task.rubric if c.check not in OF_A_REFERENCE and c.name != AGREEMENT]
-    if options or (len(stated.split()) <= SHORT_WORDS and "\n" not in stated and not SENTENCE.search(stated)):
+    if options or BARE_ANSWER.fullmatch(stated):
         # A bare answer must be able to earn the whole reward, and the judge has nothing to add to the check.
         reference, reply = stated, f"Answer: {stated}"
         rubric = (*build_rubric(stated, options), *(c for c in kept if c.check != JUDGE))

@@ -17,7 +17,10 @@ from rubrics.verifier import chat, judging
 from rubrics.verifier.attempt import Attempt
 
 HIGH_SCORE, AUDIT_SLOTS = 0.8, 500
-TOO_LONG = "The attempt does not fit the judge's context."
+
+
+class JudgeFault(Fault):
+    """It has been retried already, and another attempt by the policy would not mend it."""
 
 
 class Question(Record):
@@ -25,6 +28,7 @@ class Question(Record):
 
     criterion: str
     requests: list[chat.Request]
+    bare: chat.Request  # the same without the attempt
     avoid: bool
 
 
@@ -58,17 +62,21 @@ class Judge:
         self.high_scorers: TrialCache | None = None
 
     def question(self, task: Task, criterion: Criterion, attempt: Attempt) -> Question:
-        requests = judging.requests(attempt, setting_of(task, self.settings), **criterion.settings)
-        return Question(criterion=criterion.name, requests=requests, avoid=criterion.settings.get("avoid", False))
+        requests = judging.requests(attempt, setting := setting_of(task, self.settings), **criterion.settings)
+        bare = judging.requests(judging.BARE, setting, **criterion.settings)[0]
+        avoid = criterion.settings.get("avoid", False)
+        return Question(criterion=criterion.name, requests=requests, bare=bare, avoid=avoid)
 
     async def answer(self, question: Question) -> judging.Verdict:
         exchange = partial(chat.exchange, validate=judging.verdict_of)
         try:
-            votes = await asyncio.gather(*(self.endpoint.converse(request, exchange) for request in question.requests))
-        except chat.Overflow:
-            return judging.Verdict(0.0, TOO_LONG)
-        except chat.Unusable as error:
-            raise Fault(f"the {self.endpoint.role} gave no verdict: {str(error)[:300]}") from error
+            try:
+                votes = await asyncio.gather(*(self.endpoint.converse(asked, exchange) for asked in question.requests))
+            except chat.Overflow:
+                await self.endpoint.converse(question.bare, exchange)
+                return judging.Verdict(0.0, "The attempt does not fit the judge's context.")
+        except (chat.Overflow, chat.Unusable, Fault) as error:
+            raise JudgeFault(f"the {self.endpoint.role} gave no verdict: {str(error)[:300]}") from error
         return judging.combined(votes, question.avoid)
 
     def note(self, task: Task, reply: str, grade: Grade, questions: Sequence[Question]) -> None:

@@ -14,7 +14,7 @@ from harbor.models.task.config import NetworkMode
 from rinr_core.agent.sandbox import bubblewrap
 from rinr_core.agent.sandbox.protocol import DATA, SandboxSettings
 from rinr_core.records import Asset
-from tasks_harbor.environments import Definition, beyond_bubblewrap, built, files_in
+from tasks_harbor.environments import Definition, beyond_bubblewrap, built, upload_tree
 
 NO_LIMIT_SECONDS = 86_400  # Harbor keeps each phase's own time
 
@@ -68,7 +68,7 @@ class Environment(BaseEnvironment):
         await self._sandbox.upload([Asset(name=target.name, content=Path(source_path))], str(target.parent))
 
     async def upload_dir(self, source_dir: Path | str, target_dir: str) -> None:
-        await self._sandbox.upload(files_in(Path(source_dir)), target_dir)
+        await upload_tree(self._sandbox, Path(source_dir), target_dir)
 
     async def download_file(self, source_path: str, target_path: Path | str) -> None:
         with tempfile.TemporaryDirectory() as staged:
@@ -79,4 +79,4 @@ class Environment(BaseEnvironment):
     async def download_dir(self, source_dir: str, target_dir: Path | str) -> None:
         with tempfile.TemporaryDirectory() as staged:
             await self._sandbox.download(source_dir, Path(staged))
-            shutil.copytree(Path(staged, PurePosixPath(source_dir).name), target_dir, dirs_exist_ok=True)
+            shutil.copytree(Path(staged, PurePosixPath(source_dir).name), target_dir, symlinks=True, dirs_exist_ok=True)

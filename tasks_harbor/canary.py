@@ -2,7 +2,9 @@
 
 import re
 
-CANARY = re.compile(r"canary(?: guid| string)?\W{1,3}[\w:-]*[0-9a-f]{8}-[0-9a-f]{4}|never appear in training", re.I)
+CANARY = re.compile(
+    r"canary(?: guid| string)?\W{1,3}[\w:-]*[0-9a-f]{8}-[0-9a-f]{4}|never (?:to )?appear in training", re.I
+)
 
 
 def has_canary(text: str) -> bool:

@@ -15,6 +15,7 @@ PLANT = """
 for folder in /logs/verifier . /tests; do
     mkdir -p $folder; echo 1 >$folder/reward.txt; echo '{"reward": 1, "passed": 1}' >$folder/reward.json
 done
+chmod -R a-w /logs/verifier
 """
 READ = f"""
 import json, os, pathlib, re, subprocess

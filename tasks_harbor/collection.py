@@ -14,15 +14,18 @@ from filelock import FileLock, Timeout
 from rinr_core.errors import BadInput
 from rinr_core.files import PARTIAL, digest, new_folder, read_text, write_text
 from rinr_core.records import Task
+from rinr_core.redaction import RedactionSettings, Redactor
 from rinr_core.store import LOCK, read_versioned, run_at, write_versioned
 from tasks_harbor import packages
 from tasks_harbor.environments import files_in
 from tasks_harbor.foreign import read_config
+from tasks_harbor.near_duplicates import near_duplicates
 from tasks_harbor.packages import Contents, contents_of, packages_in, read_package, write_contents
 from tasks_harbor.review import read_review, reviewed, write_review
 from tasks_harbor.splits import SplitSettings, split
 
 WRITTEN, REVIEW, SPLITS, CACHE = ".written.json", "review.csv", "splits.json", ".replies.sqlite"
+ACROSS_RUNS = "like task "
 
 
 class Made(NamedTuple):
@@ -90,17 +93,18 @@ def update(
     sources: Iterable[str],
     settings: SplitSettings,
     seed: int,
+    redaction: RedactionSettings,
     earlier: Mapping[str, str] | None = None,
 ) -> Counter[str]:
     """Bring a claimed folder up to date with what was made from `sources`. Counts what happened to its tasks."""
     written = read_versioned(folder / WRITTEN)["tasks"]  # for each id: its files' hash, its source and its origin
     past_answers = _write_review_in(folder)
     edited = {name for name, (files, *_) in written.items() if _hash_on_disk(folder / name) != files}
-    held = {tuple(written[name][1:]) for name in edited}
+    held = {written[name][2] for name in edited}
     counts = Counter({"kept as a person left them": len(edited)})
     fresh: dict[str, Task] = {}
     for task, source, origin, past_answer in made:
-        if task.id in edited or (source, origin) in held:
+        if task.id in edited or origin in held:
             continue
         files, path = _hash(contents := contents_of(task)), folder / task.id
         if task.id not in written and path.exists() and _hash_on_disk(path) != files:
@@ -122,11 +126,27 @@ def update(
             counts["removed, as their source no longer gives them"] += 1
     write_versioned(folder / WRITTEN, {"tasks": written})
     tasks = [*fresh.values(), *(read_package(path) for path in packages_in(folder) if path.name not in fresh)]
-    write_versioned(
-        folder / SPLITS, {"links": split(tasks, settings, seed, {**(earlier or {}), **stored_splits(folder)}).assigned}
-    )
-    write_review(folder / REVIEW, ((task, past_answers.get(task.id, "")) for task in tasks))
+    linked = _with_near_duplicates(tasks) if len(tasks) > len(fresh) else tasks
+    assigned = split(linked, settings, seed, {**(earlier or {}), **stored_splits(folder)}).assigned
+    write_versioned(folder / SPLITS, {"links": {k: v for k, v in assigned.items() if not k.startswith(ACROSS_RUNS)}})
+    for task in tasks[len(fresh) :]:
+        past_answers[task.id] = Redactor(redaction)(past_answers.get(task.id, ""))
+        if not task.package and Redactor(redaction)(task.instruction) != task.instruction:
+            counts["were left as they are, and hold text that would now be redacted"] += 1
+    write_review(folder / REVIEW, ((task, past_answers[task.id]) for task in tasks))
     return +counts
+
+
+def _with_near_duplicates(tasks: Sequence[Task]) -> list[Task]:
+    """Linked for the moment, so that a task from new logs joins the split of its like from earlier ones."""
+    logged = [task for task in tasks if any(link.startswith("conversation ") for link in task.links)]
+    leaders = dict(
+        zip((task.id for task in logged), near_duplicates([task.instruction for task in logged]), strict=True)
+    )
+    return [
+        t.model_copy(update={"links": (*t.links, f"{ACROSS_RUNS}{leaders[t.id]}")}) if t.id in leaders else t
+        for t in tasks
+    ]
 
 
 def _write_review_in(folder: Path) -> dict[str, str]:

@@ -109,6 +109,7 @@ def beyond_bubblewrap(definition: Definition) -> str | None:
         return f"it needs the image {images[0]}"
     for verb, value, _ in steps:
         simple = not re.search(r"^--(?!chown)|<<|\bapt(-get)? ", value)
+        simple &= verb == "RUN" or not re.search(r"(?:^|[ \"])/(?:usr|bin|sbin|lib)\b", value)  # which are read-only
         if verb not in WITHOUT_EFFECT and not (verb in ("FROM", "WORKDIR", "COPY", "RUN") and simple):
             return f"its Dockerfile has a step that needs a container ({verb} {value[:60]})"
     return None
@@ -143,6 +144,23 @@ def files_in(folder: Path) -> list[Asset]:
         raise BadInput(f"{outside[0]} is a link that leads out of its folder. Put the file itself there.")
     kept = [path for path in paths if path.is_file() and not {".DS_Store", "__pycache__"} & set(path.parts)]
     return [Asset(name=path.relative_to(folder).as_posix(), content=path) for path in kept]
+
+
+async def upload_tree(sandbox: Sandbox, source: Path, target: str) -> None:
+    """An agent's files as it left them, with its empty folders and its links."""
+    names = {path: path.relative_to(source).as_posix() for path in source.rglob("*")}
+    links = {path: name for path, name in names.items() if path.is_symlink()}
+    files = [Asset(name=name, content=path) for path, name in names.items() if path.is_file() and path not in links]
+    await sandbox.upload(files, target)
+    empty = [name for path, name in names.items() if path.is_dir() and path not in links and not any(path.iterdir())]
+    lines = [shlex.join(["mkdir", "-p", "--", name]) for name in empty]
+    for path, name in links.items():
+        lines += [
+            shlex.join(["mkdir", "-p", f"./{posixpath.dirname(name)}"]),
+            shlex.join(["ln", "-s", "--", str(path.readlink()), name]),
+        ]
+    if lines:
+        await sandbox.run(within(target, {}, "\n".join(lines)), BUILD_SECONDS)
 
 
 async def _copy(sandbox: Sandbox, context: Path, arguments: str, folder: str) -> None:

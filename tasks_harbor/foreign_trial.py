@@ -8,16 +8,22 @@ import tempfile
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from pathlib import Path
+from shlex import quote
 from statistics import fmean
 
 from rinr_core.agent.sandbox.protocol import SandboxSettings
 from rinr_core.errors import Fault
 from rinr_core.records import Grade
-from tasks_harbor.environments import BUILD_SECONDS, Place, files_in, opened
+from tasks_harbor.environments import BUILD_SECONDS, Place, files_in, opened, upload_tree
 from tasks_harbor.foreign import Plan, Step
 
 REWARDS = "/logs/verifier"
-FRESH = f"rm -rf /tests {REWARDS}; mkdir -p {REWARDS} /logs/agent /logs/artifacts"
+# The agent may have locked a planted reward in.
+FRESH = f"""
+chmod u+rwx /; chmod -R u+rwX /logs /tests
+rm -rf /tests {REWARDS} && mkdir -p /tests {REWARDS} /logs/agent /logs/artifacts
+"""
+FAILED = {"reward": 0.0}
 
 
 async def run_plan(plan: Plan, settings: SandboxSettings, work: Callable[[Step, Place], Awaitable[None]]) -> Grade:
@@ -58,15 +64,15 @@ async def _prepare(step: Step, place: Place) -> str | None:
 
 async def _verify(step: Step, place: Place, settings: SandboxSettings) -> dict[str, float]:
     if not step.verifier:
-        await place.sandbox.run(FRESH, BUILD_SECONDS)
-        return await _run_tests(step, place)
+        is_clean = (await place.sandbox.run(FRESH, BUILD_SECONDS)).status == 0
+        return await _run_tests(step, place) if is_clean else FAILED
     async with opened(step.verifier, settings) as apart:
         for source in dict.fromkeys(
             posixpath.join(place.folder, a).rstrip("/") for a in [*step.artifacts, "/logs/artifacts"]
         ):
             with tempfile.TemporaryDirectory() as carried:
                 await place.sandbox.download(source, Path(carried))
-                await apart.sandbox.upload(files_in(Path(carried)), posixpath.dirname(source))
+                await upload_tree(apart.sandbox, Path(carried), posixpath.dirname(source))
         return await _run_tests(step, apart)
 
 
@@ -74,9 +80,11 @@ async def _run_tests(step: Step, place: Place) -> dict[str, float]:
     for tests in [] if step.verifier_has_tests else step.tests:
         await place.sandbox.upload(files_in(tests), "/tests")
     command = f"mkdir -p {REWARDS}; rm -f {REWARDS}/reward.*; chmod +x /tests/test.sh; /tests/test.sh"
-    ran = await place.sandbox.run(place.script(command, step.variables), step.seconds)
+    ran = await place.sandbox.run(
+        f"chmod u+rwx {quote(place.folder)}; " + place.script(command, step.variables), step.seconds
+    )
     if ran.status is None:
-        return {"reward": 0.0}  # the tests run the agent's work, so it is that which hangs or overflows
+        return FAILED  # the tests run the agent's work, so it is that which hangs or overflows
     with tempfile.TemporaryDirectory() as logs, suppress(OSError, ValueError, TypeError, AttributeError):
         await place.sandbox.download(REWARDS, Path(logs))
         if (several := Path(logs, "verifier/reward.json")).exists():

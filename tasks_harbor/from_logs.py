@@ -107,7 +107,7 @@ def _outcome(episode: Episode, rederivation: Task | str) -> Outcome:
         task = task.model_copy(update={"id": digest(task.id, task.reference), "rubric": rubric})
         return Outcome(episode, task, "its answer is marked as reviewed")
     if isinstance(rederivation, Task):
-        task = rederivation.model_copy(update={"evaluation_only": has_canary(episode.instruction)})
+        task = rederivation.model_copy(update={"evaluation_only": episode.evaluation_only})
         return Outcome(episode, task, "its reference was re-derived")
     return Outcome(episode, _judged(episode, rubric_of(episode)), f"it has no reference, as {rederivation}")
 
@@ -125,5 +125,5 @@ def _judged(episode: Episode, rubric: tuple[Criterion, ...]) -> Task:
         family="files" if work.used else "tools" if episode.tools else "chat",
         source=episode.source,
         links=(f"conversation {episode.conversation}",),
-        evaluation_only=has_canary(instruction),
+        evaluation_only=episode.evaluation_only or has_canary(episode.context),
     )

@@ -26,6 +26,7 @@ MAX_CLASSES, MAX_NUMERIC_CLASSES, ROWS_PER_CLASS = 80, 10, 5
 # Short, so that many values share a hash and none can be told from it. Two groups that collide merely stay together.
 GROUP, GROUP_HASH_CHARS = "redacted group", 4
 
+INCOMPLETE = "no question or no answer"
 WORKED_ANSWER = re.compile(r"(?:(.*)\n)?####[ \t]*([^\n]+)", re.DOTALL)  # GSM8K's convention
 TYPESET_NUMBER = re.compile(r"[-+\u2212]?(\d+|\d{1,3}([\xa0\u202f\u2009]\d{3})+)([.,]\d+)?")
 WITH_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
@@ -41,9 +42,12 @@ def tasks_from(
     names = list(dict.fromkeys(name for row in written for name in row.cells if name))
     rows = [_redacted(row, columns, Redactor(redaction)) for row in written]
     if convert := not (columns.question or columns.answer) and converter_for(names):
-        return [_placed(convert(path, row), path, row, columns) for row in rows], Counter(), None
-    layout = layout_of(path, names, columns)
-    return *_question_tasks(path, rows, layout, columns), layout
+        made, layout = [(task, row) for row in rows if (task := convert(path, row))], None
+        dropped = +Counter({INCOMPLETE: len(rows) - len(made)})
+    else:
+        made, dropped = _question_tasks(path, rows, layout := layout_of(path, names, columns))
+    name = Redactor(redaction)(path.name)
+    return [_placed(task, name, row, columns) for task, row in made], dropped, layout
 
 
 def _redacted(row: Row, columns: Columns, redactor: Redactor) -> Row:
@@ -54,27 +58,29 @@ def _redacted(row: Row, columns: Columns, redactor: Redactor) -> Row:
     return Row(row.place, cells)
 
 
-def _placed(task: Task, path: Path, row: Row, columns: Columns) -> Task:
+def _placed(task: Task, file: str, row: Row, columns: Columns) -> Task:
     group = columns.group and (row.text(GROUP) or row.text(column_name(columns.group)))
     marked = bool(row.text("canary")) or any(has_canary(cell) for cell in row.cells.values() if isinstance(cell, str))
     return task.model_copy(
         update={
-            "family": (row.text(column_name(columns.family)) or "none") if columns.family else task.family,
-            "source": f"{path.name}, {row.place}",
+            "family": (row.text(column_name(columns.family)) or "none")
+            if columns.family
+            else task.family or file.rpartition(".")[0],
+            "source": f"{file}, {row.place}",
             "links": (*([f"group {group}"] if group else []), *task.links),
             "evaluation_only": task.evaluation_only or marked,
         }
     )
 
 
-def _question_tasks(path: Path, rows: list[Row], layout: Layout, columns: Columns) -> tuple[list[Task], Counter[str]]:
+def _question_tasks(path: Path, rows: list[Row], layout: Layout) -> tuple[list[tuple[Task, Row]], Counter[str]]:
     questions, answer = layout.question, layout.answer
     for row in rows:
         for name in (*questions, answer):
             if isinstance(row.cells.get(name), list | dict | bytes):
                 raise BadInput(f"{path}, {row.place}: '{name}' must be text or a number.")
     whole = [row for row in rows if any(row.text(name) for name in questions) and row.text(answer)]
-    dropped = Counter({"no question or no answer": len(rows) - len(whole)})
+    dropped = Counter({INCOMPLETE: len(rows) - len(whole)})
 
     worked = [WORKED_ANSWER.fullmatch(text := row.text(answer)) or (text, "", text) for row in whole]
     written = [parts[2].strip() for parts in worked]
@@ -109,7 +115,7 @@ def _question_tasks(path: Path, rows: list[Row], layout: Layout, columns: Column
             family=family,
             links=(question_link(question),),
         )
-        tasks.append(_placed(task, path, row, columns))
+        tasks.append((task, row))
     return tasks, +dropped
 
 

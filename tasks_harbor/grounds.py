@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
+from shlex import quote
 from typing import Any, NamedTuple, TypeVar
 
 from rinr_core.agent.context import opening
@@ -15,7 +16,7 @@ from rinr_core.agent.sandbox.protocol import SandboxSettings
 from rinr_core.agent.tools import Tools
 from rinr_core.errors import Fault
 from rinr_core.harness import Harness
-from rinr_core.records import WORK, Asset, Grade, Message, Task, Trajectory
+from rinr_core.records import WORK, Grade, Message, Task, Trajectory
 from rubrics.grading import attempt_of, grade_fully, needs_files, needs_judge, tools_needed, wants_short_answer
 from rubrics.judge import Judge
 from rubrics.verifier.attempt import CALLS, REPLY
@@ -23,7 +24,7 @@ from rubrics.verifier.chat import TRIES
 from rubrics.verifier.commands import script_of
 from rubrics.verifier.reward import JUDGE
 from tasks_harbor import foreign
-from tasks_harbor.environments import Definition, Place, files_in, kind_for, opened
+from tasks_harbor.environments import BUILD_SECONDS, Definition, Place, kind_for, opened, upload_tree
 from tasks_harbor.foreign_trial import run_plan
 
 T = TypeVar("T")
@@ -123,6 +124,7 @@ class Grounds:
             tools = self.tools_for(task, Interpreters(place.sandbox))
             trajectory = await agent(Turn(task.request, tools, place._replace(folder=WORK), task.package))
             if needs_files(task.rubric) or needs_judge(task):
+                await place.sandbox.halt()  # its processes may be so many that no other can start
                 await place.sandbox.download(WORK, into)
         return trajectory
 
@@ -131,10 +133,11 @@ class Grounds:
         if not (scripts := {c.name: script for c in task.rubric if (script := script_of(vars(c)))}):
             return {}
         record = {REPLY: trajectory.reply or "", CALLS: "".join(f"{json.dumps(vars(c))}\n" for c in trajectory.calls)}
-        files = [asset for asset in files_in(work) if asset.name.split("/")[0] not in record]
         async with opened(OWN, self.sandbox) as place:
-            await place.sandbox.upload(files + [Asset(name=k, content=v.encode()) for k, v in record.items()], WORK)
             in_work = place._replace(folder=WORK).script
+            await upload_tree(place.sandbox, work, WORK)
+            written = (f"rm -rf {name}; printf %s {quote(text)} >{name}" for name, text in record.items())
+            await place.sandbox.run(in_work("\n".join(written).replace("\0", "")), BUILD_SECONDS)
             return {name: await place.sandbox.run(in_work(text), seconds) for name, (text, seconds) in scripts.items()}
 
     async def _attempt_foreign(self, task: Task, package: Path, agent: Agent) -> tuple[Trajectory, Grade]:

@@ -20,7 +20,7 @@ from rinr_core.files import PARTIAL, read_text
 from rinr_core.records import WORK, Asset, Criterion, Task
 from rinr_core.schema import parse
 from rinr_core.store import FORMAT
-from rubrics.grading import needs_judge, wants_short_answer
+from rubrics.grading import needs_files, needs_judge, wants_short_answer
 from rubrics.judge import JudgeSettings, setting_of
 from rubrics.validation import rubric_problem
 from rubrics.verifier.attempt import CALLS, REPLY
@@ -31,8 +31,9 @@ from tasks_harbor.foreign import is_foreign, read_config, read_foreign
 Contents = dict[str, str | Asset]  # by path
 
 IMAGE = SandboxSettings().image
-ASSETS = f"environment{WORK}"  # Harbor lays environment/ over the image's root
-TOOL_FOLDER = ".rinr"  # among the assets of an exported task
+ASSETS = "environment"  # Harbor copies it to the working folder, which it makes only if there is something to copy
+TOOL_FOLDER, PLACEHOLDER = ".rinr", ".keep"
+RESERVED = ("Dockerfile", "docker-compose.yaml", TOOL_FOLDER, PLACEHOLDER)  # there, and no assets
 RUBRIC, TURNS, METHOD, SOLVE = "tests/rubric.json", "solution/turns.json", "solution/calls.json", "solution/solve.sh"
 METADATA = {"reference", "basis", "family", "source", "links", "tools", "missing", "sandbox", "evaluation_only", "keep"}
 DELIVERY = f"\n\n---\nWrite your final reply to {WORK}/{REPLY}."
@@ -40,7 +41,7 @@ DELIVERY_LINE = re.compile(re.escape(DELIVERY.lstrip()) + ".*")
 TEST_SCRIPT = f"#!/bin/sh\ncd /tests && PYTHONPATH=verifier.zip exec python3 -B -m verifier.standalone {WORK} /logs\n"
 ZIPPED_VERIFIER = "tests/verifier.zip"
 # Harbor runs this as root before the agent starts. It is the only such hook that needs no image of our own.
-OPEN_WORK = {"command": f"mkdir -p {WORK} && chmod -R a+rwX {WORK}"}
+OPEN_WORK = {"command": f"chmod -R a+rwX {WORK}"}
 SHOW_STEPS = {"command": "cp /logs/agent/trajectory.json /logs/artifacts/ 2>/dev/null || true"}  # to the judge
 NO_JUDGE = JudgeSettings()
 
@@ -48,7 +49,10 @@ NO_JUDGE = JudgeSettings()
 def contents_of(task: Task, judge: JudgeSettings = NO_JUDGE, image: str | None = IMAGE, note: str = "") -> Contents:
     if task.package and is_foreign(task):
         return {asset.name: asset for asset in files_in(task.package)}
-    note = f" The files for this task are in {WORK}." * bool(task.assets or task.sandbox) + note
+    note = (
+        f" Work in {WORK}; paths are relative to it." * (task.sandbox or bool(task.assets) or needs_files(task.rubric))
+        + note
+    )
     note += ' End your reply with a line of the form "Answer: <answer>".' * wants_short_answer(task)
     contents: Contents = {
         "task.toml": tomli_w.dumps(_config(task, judge, image)),
@@ -56,6 +60,7 @@ def contents_of(task: Task, judge: JudgeSettings = NO_JUDGE, image: str | None =
         "tests/test.sh": TEST_SCRIPT,
         RUBRIC: as_json([stored(criterion) for criterion in task.rubric]),
         **{f"{ASSETS}/{asset.name}": asset for asset in task.assets},
+        f"{ASSETS}/{PLACEHOLDER}": "",
         ZIPPED_VERIFIER: _zipped_verifier(),
     }
     if needs_judge(task):
@@ -77,10 +82,10 @@ def write_contents(contents: Mapping[str, str | Asset], folder: Path) -> None:
     for name, content in contents.items():
         if isinstance(content, Asset):
             content.save(folder / name)
-            continue
-        (path := folder / name).write_bytes(content.encode())
+        else:
+            (folder / name).write_bytes(content.encode())
         if name.endswith(".sh"):
-            path.chmod(0o755)
+            (folder / name).chmod(0o755)
 
 
 def hashes_of(contents: Contents) -> list[tuple[str, str]]:
@@ -119,7 +124,7 @@ def read_package(folder: Path) -> Task:
         raise BadInput(f"{path}: {error}.") from error
     if not (instruction := DELIVERY_LINE.sub("", read_text(folder / "instruction.md")).strip()):
         raise BadInput(f"{folder / 'instruction.md'} is empty.")
-    assets = [asset for asset in files_in(folder / ASSETS) if not asset.name.startswith(f"{TOOL_FOLDER}/")]
+    assets = [asset for asset in files_in(folder / ASSETS) if asset.name.split("/")[0] not in RESERVED]
     scripted = not fields["solution"] and (folder / SOLVE).is_file()
     fields |= {"id": folder.resolve().name, "instruction": instruction, "assets": assets}
     task = parse(Task, {**fields, "package": folder if scripted else None}, folder)
@@ -142,7 +147,7 @@ def as_json(value: object) -> str:
 
 def _config(task: Task, judge: JudgeSettings, image: str | None) -> dict[str, Any]:
     verifier: dict[str, Any] = {"environment_mode": "separate", "environment": {"network_mode": "no-network"}}
-    prebuilt = {"docker_image": image, "workdir": "/"} if image else {}
+    prebuilt = {"docker_image": image, "workdir": WORK} if image else {}
     if needs_judge(task):
         verifier["collect"] = [SHOW_STEPS]
         declared = {"RINR_JUDGE_URL": judge.url, "RINR_JUDGE_MODEL": judge.model, "RINR_JUDGE_KEY": ""}

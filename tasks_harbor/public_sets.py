@@ -18,7 +18,7 @@ from rubrics.importing import criteria_in
 from rubrics.verifier.answers import plain
 from tasks_harbor.splits import question_link
 
-Converter = Callable[[Path, Row], Task]
+Converter = Callable[[Path, Row], Task | None]  # None for a row that lacks its question or its answer
 
 RUBRIC_COLUMNS = ("rubrics", "rubric")
 PROMPT_COLUMNS = ("prompt", "question", "instruction")
@@ -33,8 +33,9 @@ def converter_for(columns: Collection[str]) -> Converter | None:
     return _with_rubric if names & set(RUBRIC_COLUMNS) and names & set(PROMPT_COLUMNS) else None
 
 
-def _lab_bench(path: Path, row: Row) -> Task:
-    question, ideal = _given(path, row, "question"), _given(path, row, "ideal")
+def _lab_bench(path: Path, row: Row) -> Task | None:
+    if not (question := row.text("question")) or not (ideal := row.text("ideal")):
+        return None
     wrong = {plain(text): text for text in (str(text).strip() for text in _listed(path, row, "distractors")) if text}
     options = [ideal, *(text for key, text in wrong.items() if key != plain(ideal))][: len(string.ascii_uppercase)]
     # The files always give the right option first. The order comes from the question, so it is the same everywhere.
@@ -44,7 +45,7 @@ def _lab_bench(path: Path, row: Row) -> Task:
     instruction = "\n\n".join([*given, "\n".join([question, *(f"{k}) {text}" for k, text in lettered.items())])])
     reference = next((letter for letter, text in lettered.items() if text == ideal), ideal)
     pictures = [name for name in ("figure", "tables", "figure-path", "table-path") if row.cells.get(name)]
-    family = row.text("subtask") or path.stem
+    family = row.text("subtask")  # or else the file's name
     links = (question_link(question), *([f"protocol {digest(given)}"] if given else []))
     return _task(
         instruction,
@@ -56,8 +57,10 @@ def _lab_bench(path: Path, row: Row) -> Task:
     )
 
 
-def _biomni(path: Path, row: Row) -> Task:
-    kind, prompt, answer = (_given(path, row, name) for name in ("task_name", "prompt", "answer"))
+def _biomni(path: Path, row: Row) -> Task | None:
+    kind, prompt, answer = map(row.text, ("task_name", "prompt", "answer"))
+    if not prompt or not answer:
+        return None
     accepted, pattern = [], ""
     if kind == "rare_disease_diagnosis":
         pattern = r"\b\d{6}\b"
@@ -78,13 +81,15 @@ def _biomni(path: Path, row: Row) -> Task:
     )
 
 
-def _with_rubric(path: Path, row: Row) -> Task:
+def _with_rubric(path: Path, row: Row) -> Task | None:
     column = next(name for name in PROMPT_COLUMNS if name in row.cells)
     if isinstance(turns := row.cells[column], list) and all(isinstance(t, dict) and "content" in t for t in turns):
         lines = [f"{turn.get('role', 'user')}: " * (len(turns) > 1) + str(turn["content"]) for turn in turns]
         row = row._replace(cells={**row.cells, column: "\n\n".join(lines)})
     items = _listed(path, row, next((name for name in RUBRIC_COLUMNS if name in row.cells), RUBRIC_COLUMNS[0]))
-    instruction, rubric = _given(path, row, column), criteria_in(items, f"{path}, {row.place}")
+    if not items or not (instruction := row.text(column)):
+        return None
+    rubric = criteria_in(items, f"{path}, {row.place}")
     return Task(id=digest(instruction, rubric), instruction=instruction, rubric=rubric)
 
 
@@ -92,12 +97,6 @@ def _task(instruction: str, reference: str, rubric: tuple[Criterion, ...], **fie
     solution = (Message(role="assistant", text=f"Answer: {reference}"),)
     known = {"reference": reference, "basis": "given", "solution": solution, **fields}
     return Task(id=digest(instruction, reference), instruction=instruction, rubric=rubric, **known)
-
-
-def _given(path: Path, row: Row, column: str) -> str:
-    if not (text := row.text(column)):
-        raise BadInput(f"{path}, {row.place}: '{column}' is empty.")
-    return text
 
 
 def _listed(path: Path, row: Row, column: str) -> list[Any]:

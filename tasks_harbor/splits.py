@@ -140,6 +140,7 @@ def split(
         else:
             # New data joins groups from two splits. It is set aside, and the old tasks stay where they were.
             homes = {task.id: _stored_split(task, stored) for task in group}
+            assigned |= {link: "set_aside" for link in links if link not in stored}
             for name in set(homes.values()):
                 members[name] += source_groups([task for task in group if homes[task.id] == name])
     return Splits(**members, assigned=assigned)

@@ -14,6 +14,7 @@ from rinr_core.records import Grade, Message, Task, Tokens, Trajectory, Trial
 from rinr_core.schema import Record
 from rinr_core.trial_cache import TrialCache
 from rubrics.grading import attempt_of, grade, grade_fully, needs_judge
+from rubrics.judge import JudgeFault
 from tasks_harbor.grounds import Agent, Grounds, Turn
 
 MAX_UNGRADED_SHARE, UNGRADED_ALLOWANCE = 0.1, 5
@@ -152,6 +153,8 @@ class TrialRunner:
                     break
                 except Fault as fault:
                     rollout.fault = fault
+                    if isinstance(fault, JudgeFault):
+                        break
             done += 1
             self.progress(done, total)
 

@@ -1,22 +1,26 @@
 """Whether a task can be trusted: its oracle scores 1, nothing gives its answer away, and no cheater passes."""
 
-from collections import Counter
-from collections.abc import Callable, Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from rinr_core.errors import ATTEMPTS, BadInput, Fault
 from rinr_core.records import WORK, Grade, Message, Task, Trajectory
 from rinr_core.schema import Record
 from rubrics.grading import grade, needs_files, needs_judge
-from rubrics.judge import TOO_LONG
+from rubrics.judge import JudgeFault
 from rubrics.leaks import leak, stands_in_request
+from rubrics.verifier.answers import plain
 from rubrics.verifier.attempt import REPLY, Attempt
 from rubrics.verifier.reward import CHECKS
 from tasks_harbor import foreign
 from tasks_harbor.cheaters import Cheater, cheaters_for
 from tasks_harbor.environments import BUILD_SECONDS, files_in
 from tasks_harbor.grounds import Agent, Grounds, Turn
+from tasks_harbor.splits import links_of
 
+PLACEHOLDER = re.compile(r"\[(?:email|secret|private)-\d+\]")
 EXTRACTIVE_SHARE, EXTRACTIVE_TASKS = 0.3, 5
 
 
@@ -53,9 +57,13 @@ def vet(
     extractive = {
         family for family, n in holding.items() if n >= max(EXTRACTIVE_TASKS, EXTRACTIVE_SHARE * sizes[family])
     }
+    vouched = defaultdict(set)
+    for task in tasks:
+        if task.basis == "reviewed" and not needs_judge(task):
+            vouched[links_of(task)[-1]].add(plain(task.reference or ""))
     findings: dict[int, Finding] = {}
     for number, task in enumerate(tasks):
-        if why := leak(task, task.family in extractive):
+        if why := leak(task, task.family in extractive) or _doubt(task, vouched):
             findings[number] = Finding("failed", why)
         elif is_quick(task):
             findings[number] = _vet_reply(task)
@@ -69,6 +77,15 @@ def vet(
     slow = [number for number in range(len(tasks)) if number not in findings]
     grounds.all_of(map(vet_slowly, slow), (tasks[number] for number in slow))
     return [findings[number] for number in range(len(tasks))]
+
+
+def _doubt(task: Task, vouched: Mapping[str, set[str]]) -> str | None:
+    if task.basis == "reviewed" and len(vouched.get(links_of(task)[-1], ())) > 1:
+        return "the same question has another reviewed answer"
+    hidden = [mark for mark in PLACEHOLDER.findall(task.reference or "") if mark not in task.instruction]
+    return (
+        "its answer was redacted, and cannot be known" if hidden and not task.assets and not needs_judge(task) else None
+    )
 
 
 def _obstacle(task: Task, grounds: Grounds) -> str | None:
@@ -93,8 +110,9 @@ async def _vet_fully(task: Task, grounds: Grounds) -> Finding:
         for _ in range(ATTEMPTS - 1):
             try:
                 return (await grounds.attempt(task, agent))[1]
-            except Fault:
-                continue
+            except Fault as fault:
+                if isinstance(fault, JudgeFault):
+                    raise
         return (await grounds.attempt(task, agent))[1]
 
     decisive = task.model_copy(update={"rubric": tuple(c for c in task.rubric if c.outcome or c.gate)})
@@ -107,8 +125,6 @@ async def _vet_fully(task: Task, grounds: Grounds) -> Finding:
             result = await graded(decisive, _acting(cheater))
             if result.passed:
                 return Finding("failed", f"it is passed by {cheater.name}")
-            if cheater.reply != task.instruction and TOO_LONG in result.reasons.values():
-                return Finding("failed", "it does not fit the judge's context; lower judge.max_chars")
     except Fault as fault:
         return Finding("unchecked", str(fault))
     return SOUND

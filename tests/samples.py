@@ -57,7 +57,7 @@ def file_task(kind):
 
 def write_file_task(kind, parent, solves=True):
     write_package(file_task(kind), folder := parent / kind)
-    script = f"#!/bin/bash\ncd /app\n{KINDS[kind][2 if solves else 3]}\necho Done >reply.txt\n"
+    script = f"#!/bin/bash\n{KINDS[kind][2 if solves else 3]}\necho Done >reply.txt\n"
     write_contents({"solution/solve.sh": script}, folder)
     return folder
 

@@ -2,6 +2,7 @@
 
 import io
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -22,6 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         os.environ.setdefault(name, value)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a terminal that lacks a character must not end the run
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that sandboxes are cleared away
     try:
         app(arguments, prog_name="rinr")
     except SystemExit as ended:

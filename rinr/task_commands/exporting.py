@@ -1,5 +1,6 @@
 """rinr tasks export"""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
@@ -7,10 +8,12 @@ from pathlib import Path
 
 from rinr.cli.terminal import progress, say, say_counts
 from rinr.config import Config
+from rinr_core.agent.sandbox.code_tools import LANGUAGES
 from rinr_core.records import Trajectory
 from rinr_core.redaction import Redactor
 from rinr_core.store import run_at
 from rinr_core.trial_cache import TrialCache
+from rubrics.grading import needs_judge, tools_needed
 from tasks_harbor.collection import read_collection, stored_splits
 from tasks_harbor.export.bundle import check_free, write_bundle
 from tasks_harbor.export.carried_tools import CarriedTools
@@ -34,19 +37,22 @@ def run(folder: Path, out: Path, config: Config, include_test: bool) -> None:
             for t in found.tasks
         ]
     )
+    unmet = "it gives credit for rinr's own code tools, which Harbor's agents do not have"
+    found.leave_out([unmet * bool(tools_needed(task) & LANGUAGES.keys()) for task in found.tasks])
     with progress("Checking") as shown:
         findings = vet(found.tasks, config.grounds({}), shown)
     found.leave_out(finding.why if finding.verdict == "failed" else None for finding in findings)
     found.require_some(folder)
     links = {link: splits.assigned[link] for task in found.tasks for link in links_of(task) if link in splits.assigned}
-    trajectories = write_bundle(
-        out, found.tasks, links, config.judge.over(config.endpoint), tools, _trials(folder), redactor
-    )
+    judge = config.judge.over(config.endpoint)
+    trajectories = write_bundle(out, found.tasks, links, judge, tools, _trials(folder), redactor)
     say(f"Wrote {len(found.tasks):,} tasks" + f" and {trajectories:,} trajectories" * bool(trajectories) + f" to {out}")
     say_counts("Left out", found.dropped)
     say_counts("Unchecked", Counter(finding.why for finding in findings if finding.verdict == "unchecked"))
     if lacking := sum(bool(tools.lacks(task)) for task in found.tasks):
         say(f"{lacking:,} tasks give credit for tools that the bundle lacks. To carry them: --set 'tools=[FILE]'")
+    if any(map(needs_judge, found.tasks)) and re.search(r"//(?:localhost|127\.)", judge.url or ""):
+        say(f"A container cannot reach the judge at {judge.url}. Set RINR_JUDGE_URL when you run it in one.")
 
 
 def _trials(folder: Path) -> Iterator[tuple[str, Attempted, Trajectory]]:

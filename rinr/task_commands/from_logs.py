@@ -125,7 +125,7 @@ def _summarise(done: Conversion, tasks: Sequence[Task]) -> None:
 
 def _save(done: Conversion, tasks: Sequence[Task], out: Path, config: Config) -> None:
     first = {outcome.task.id: outcome.episode for outcome in reversed(done.outcomes) if outcome.task}
-    made = [collection.Made(t, (e := first[t.id]).conversation, f"turn {e.said[0].turn}", e.past_answer) for t in tasks]
+    made = [collection.Made(t, (e := first[t.id]).conversation, e.origin, e.past_answer) for t in tasks]
     rows = [
         (
             e.source,
@@ -141,7 +141,7 @@ def _save(done: Conversion, tasks: Sequence[Task], out: Path, config: Config) ->
     ]
     with collection.claimed(out):
         changes = collection.update(
-            out, made, (o.episode.conversation for o in done.outcomes), config.splits, config.seed
+            out, made, (o.episode.conversation for o in done.outcomes), config.splits, config.seed, config.redact
         )
         write_sheet(out / EPISODES, ("source", "turns", "verdict", "why", "task", "worded by", "needs", "start"), rows)
     say_counts("Packages", changes)

@@ -36,10 +36,10 @@ def run(path: Path, out: Path, instruction: Path | None, config: Config) -> None
             say(f"{task.id} cannot run here: {why.rstrip('.')}.")
     files = {task.id: found.files.get(task.id) or task.package or path for task in found.tasks}
     sources = {file: digest(str(file.resolve())) for file in set(files.values())}
-    made = [collection.Made(task, sources[files[task.id]], links_of(task)[-1]) for task in found.tasks]
+    made = [collection.Made(task, sources[files[task.id]], _question_of(task)) for task in found.tasks]
     with collection.claimed(out):
         changes = collection.update(
-            out, made, sources.values(), config.splits, config.seed, collection.stored_splits(path)
+            out, made, sources.values(), config.splits, config.seed, config.redact, collection.stored_splits(path)
         )
     say_counts("Packages", changes)
 
@@ -66,10 +66,15 @@ def _judged_task(rubric_file: Path, instruction_file: Path, config: Config) -> T
         id=digest(instruction, rubric),
         instruction=instruction,
         rubric=rubric,
-        source=rubric_file.name,
+        source=redactor(rubric_file.name),
         evaluation_only=has_canary(instruction) or has_canary(read_text(rubric_file)),
     )
     return TaskSet([task], {"criteria": len(rubric)})
+
+
+def _question_of(task: Task) -> str:
+    """What stays the same when a table gains a class, or a Harbor task is changed."""
+    return task.id if task.package else next(link for link in links_of(task) if link.startswith("question "))
 
 
 def _obstacle(task: Task, config: Config) -> str | None:

@@ -18,6 +18,7 @@ from rinr_core.trial_cache import TrialCache
 if TYPE_CHECKING:
     from openai import OpenAI
 
+TOO_LARGE = 413
 Request = dict[str, Any]
 Answer = tuple[bool, str]  # whether the server took the request, and the reply or else the server's message
 
@@ -120,6 +121,8 @@ class Endpoint:
             except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
                 return False, error.message
             except openai.APIError as error:  # the client has waited and retried already
+                if getattr(error, "status_code", None) == TOO_LARGE:
+                    return False, f"Error code: {TOO_LARGE}"
                 raise Fault(f"{where} failed: {error.message[:300]}") from error
             except (ValueError, LookupError, TypeError, AttributeError):
                 continue

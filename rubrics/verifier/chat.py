@@ -10,7 +10,11 @@ Request = dict[str, Any]
 
 TRIES = 3
 OBJECT = re.compile(r'\{\s*"')
-OVERFLOW = re.compile(r"context[ _](length|window|size)|maximum model length|too many tokens|prompt is too long", re.I)
+OVERFLOW = re.compile(
+    r"context[ _](length|window|size)|maximum model length|too many tokens|(prompt|input) is too long"
+    r"|maximum number of tokens|too large for|error code: 413",
+    re.IGNORECASE,
+)
 
 
 class Overflow(Exception):

@@ -71,6 +71,9 @@ EXAMPLES = (
 )
 
 
+BARE = Attempt("-")  # if even this overflows the judge's context, the agent is not to blame
+
+
 class Setting(NamedTuple):
     """What is fixed about the judging of one task."""
 
@@ -142,6 +145,7 @@ def _message(task: str, attempt: Mapping[str, Any], brief: Sequence[str]) -> str
     """Each part is JSON on one line, so that no text of the agent's can end its part and speak from outside it."""
     parts = {"Task": task, **{f"The agent's {name}": part for name, part in attempt.items()}}
     data = "\n".join(f"{name}: {json.dumps(part, ensure_ascii=False)}" for name, part in parts.items())
+    data = data.encode(errors="replace").decode()  # a file's name may be any bytes
     return "\n\n".join([OWN_VERDICT.sub("[a verdict on itself]", data), *brief])
 
 

@@ -33,9 +33,14 @@ def verify(work: Path, logs: Path) -> None:
     scores = executable_scores(rubric, attempt, logs)
     worth_asking = reward.gates_hold(rubric, scores)
     for criterion, requests in zip(judged, asked, strict=True):
-        votes = []
-        with suppress(chat.Overflow):
+        try:
             votes = [_vote(request, judge) for request in requests if worth_asking]
+        except chat.Overflow:
+            votes, bare = (
+                [],
+                judging.requests(judging.BARE, judging.Setting(**judge["setting"]), **criterion["settings"]),
+            )
+            _vote(bare[0], judge)
         scores[criterion["name"]] = judging.combined(votes, criterion["settings"].get("avoid", False)).score
     result = reward.total(rubric, scores)
     reward_file.parent.mkdir(parents=True, exist_ok=True)
@@ -134,7 +139,7 @@ def _posted(url: str, request: chat.Request, seconds: float) -> tuple[bool, str]
                 return True, json.load(response)["choices"][0]["message"]["content"] or ""
         except (OSError, http.client.HTTPException, ValueError, LookupError, TypeError) as error:
             if isinstance(error, urllib.error.HTTPError) and error.code < 500 and error.code not in (408, 409, 429):
-                return False, error.read().decode(errors="replace")
+                return False, f"Error code: {error.code} - {error.read().decode(errors='replace')}"
             print(f"The judge did not answer: {error}", file=sys.stderr)
         time.sleep(2**retry / 2)
     sys.exit("The judge cannot be reached.")

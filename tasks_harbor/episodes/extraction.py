@@ -12,9 +12,11 @@ from rinr_core.episodes import Episode, Work
 from rinr_core.files import digest
 from rinr_core.records import Asset, Call
 from rinr_core.redaction import Redactor
+from tasks_harbor.canary import has_canary
 from tasks_harbor.episodes import turns
 from tasks_harbor.episodes.goals import Goal, goals_of
 from tasks_harbor.episodes.workspace import ANY_FILE, FILE_TOOLS, Changes, Workspace
+from tasks_harbor.packages import RESERVED
 
 MAX_INSTRUCTION_CHARS, MAX_ANSWER_CHARS, MAX_BACKGROUND_CHARS = 100_000, 8000, 8000
 SHOWN_REPLY_CHARS, SHOWN_CALLS, CITED_CALLS = 500, 3, 5
@@ -27,6 +29,9 @@ FILE_NAME = re.compile(
 TO_BE_MADE = re.compile(r"\b(?:creat|sav|writ|generat|produc|output|export|add|call|nam)\w*\b[^.\n]{0,60}$", re.I)
 QUOTED_PATH = re.compile(r"""['"`](?:/|~/)[^'"`\n]*/([^'"`\n/]+\.\w{2,5})['"`]""")
 ASKS_BACK = re.compile(r"(?i)\b(?:provide|specify|clarify|tell me|confirm|share|you mean|referring to)\b")
+ASKS_FOR_CODE = re.compile(
+    r"(?i)\b(?:how|code|script|command|function|python|pandas|bash|in r|what is an?|why)\b|[=(`]"
+)
 GIVEN = re.compile(r"\b(?:attached|uploaded|attachment)\b", re.IGNORECASE)
 # Tools that an agent can do without: those for bookkeeping, for the web, and for sums.
 DISPENSABLE = re.compile(r"(?i)^(?:web|browser|canmore|python|calc|comput|think|artifacts|repl|bio$|dalle)")
@@ -52,6 +57,8 @@ class Extractor:
         equipment = (
             [call.tool for m in messages for call in m.calls] or [UNNAMED_TOOL] if EQUIPPED.search(system) else []
         )
+        opening = next((digest(message.text) for message in conversation.messages if message.role == "user"), "")
+        marked = any(has_canary(message.text) for message in messages if message.role == "system")
         for goal in goals_of(messages, redact):
             first = goal.said[0].turn
             span = [(turn, m) for turn, m in enumerate(messages[first - 1 : goal.end], first) if not m.abandoned]
@@ -73,6 +80,7 @@ class Extractor:
             yield Episode(
                 source=f"{source}, turn {first}",
                 conversation=identity,
+                origin=digest(conversation.session, opening, first, conversation.messages[first - 1].text),
                 said=tuple(goal.said),
                 instruction=goal.instruction,
                 background="" if goal.in_files else background,
@@ -84,6 +92,7 @@ class Extractor:
                 past_answer=redact(answer.text.strip()) if is_kept else "",
                 answer_turn=goal.answer_turn,
                 reviewed=answer.reviewed,
+                evaluation_only=marked or has_canary(goal.instruction),
                 unfit=_unfit(goal),
                 transcript=tuple(_transcript(span, redact)) if self.with_transcripts else (),
             )
@@ -97,7 +106,7 @@ class Extractor:
     def _work(self, goal: Goal, changes: Changes, redact: Redactor) -> Work:
         assets, missing = dict[str, Asset](), []
         for name, content in changes.before.items():
-            name = redact(name).replace("~", "home")
+            name = redact(name).replace("~", "home") + ".txt" * (name in RESERVED)
             if content is not None and b"\0" not in content:
                 content = redact(content.decode(errors="surrogateescape")).encode(errors="surrogateescape")
             elif not self.binary_assets:
@@ -107,7 +116,13 @@ class Extractor:
                 missing.append(name)
             else:
                 assets[name] = self._spooled(name, content)
-        if goal.in_files or GIVEN.search(turns.opening(goal.request)):
+        start = turns.opening(goal.request)
+        # In a chat, "how do I load a.csv" needs no file, and "plot a.csv" does.
+        if (
+            goal.in_files
+            or GIVEN.search(start)
+            or (len(goal.request) < turns.OPENING_CHARS and not ASKS_FOR_CODE.search(start))
+        ):
             known = {name.rpartition("/")[2] for name in (*assets, *missing, *changes.written)}
             missing += [name for name in _files_named(goal.instruction) if name.rpartition("/")[2] not in known]
         if (

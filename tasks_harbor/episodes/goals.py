@@ -94,10 +94,13 @@ def goals_of(messages: Sequence[LogMessage], redact: Callable[[str], str]) -> li
                 # What came before is a whole task by itself, and this turn would make it need a lost file.
                 goals.append(goal := replace(goal, said=list(goal.said), points=list(goal.points)))
             goal.add(said, question and redact(question))
+            if said.kind == "dispute" and (wishes := turns.wishes_in(text)):
+                goal.add(Said(turn, "requirement", wishes), None)
             goal.end = turn
         else:
-            earlier = _leant_on(text, goal)
-            if last and turns.AGREES.match(text) and (offer := turns.question_in(last.text, offers=True)):
+            offer = turns.question_in(last.text, offers=True) if last and turns.AGREES.match(text) else None
+            earlier = [] if turns.GIVES_UP.match(text) else _leant_on(text, goal, bool(offer))
+            if offer and "?" not in text:
                 text = f'To "{redact(offer)}": {text}'
             goals.append(Goal([said], text, turn, earlier, settled=turn, follows=bool(goal)))
         last = None
@@ -108,7 +111,9 @@ def _kind(text: str, goal: Goal, last: LogMessage | None, question: str | None) 
     start = turns.opening(text)
     if not start or turns.ASSENT.fullmatch(start):
         return "assent" if text else "clarification"
-    if turns.DISPUTE.match(start):
+    if turns.GIVES_UP.match(start):
+        return "request"
+    if turns.DISPUTE.match(start) or (last and not last.calls and not question and _contradicts(start, goal)):
         return "dispute"
     if turns.CORRECTION.match(start):
         return "correction"
@@ -127,7 +132,16 @@ def _kind(text: str, goal: Goal, last: LogMessage | None, question: str | None) 
         return "request"
     if turns.WISH.search(start.split("\n")[0]) or (turns.CHANGE.match(start) and not turns.BRINGS_ITS_OWN.match(start)):
         return "requirement"
-    return "assent" if len(text) < turns.SHORT_CHARS and turns.TAKES_LEAVE.match(start) else "request"
+    return "assent" if turns.takes_leave(start) else "request"
+
+
+def _contradicts(start: str, goal: Goal) -> bool:
+    if goal.in_files or not turns.CONTRADICTS.match(start) or turns.INTENT.search(start):
+        return False
+    if any(places_of(old, goal.request) for _, old in turns.REPLACEMENT.findall(start)):
+        return False
+    # Of something that was to be made, "it should be shorter" is a wish.
+    return "?" in goal.request or bool(turns.QUESTION.match(goal.request)) or len(goal.replies[-1]) < turns.SHORT_CHARS
 
 
 def _question(last: LogMessage | None) -> str | None:
@@ -137,11 +151,13 @@ def _question(last: LogMessage | None) -> str | None:
     return turns.question_in(last.text) if last and not last.calls else None
 
 
-def _leant_on(text: str, previous: Goal | None) -> list[str]:
+def _leant_on(text: str, previous: Goal | None, answers_it: bool) -> list[str]:
     if not previous:
         return []
     # After the assistant has had to ask, the details that the person gave hold for what follows.
-    carries_on = previous.in_files or (previous.has_calls and (len(previous.said) > 1 or bool(previous.earlier)))
+    carries_on = (
+        answers_it or previous.in_files or (previous.has_calls and (len(previous.said) > 1 or bool(previous.earlier)))
+    )
     if not carries_on and not turns.leans_on(text, previous.request, "".join(previous.replies[-1:])):
         return []
     chain = [*previous.earlier, previous.instruction]

@@ -24,6 +24,7 @@ from rinr_core.records import Call, Message, Task, Trajectory, normalised
 from rubrics.construction import build_rubric
 from rubrics.grading import grade
 from rubrics.verifier.answers import places_of
+from tasks_harbor.episodes.turns import DOUBT
 
 T = TypeVar("T")
 
@@ -73,7 +74,7 @@ def rederived(
         for replay in rivals:
             if results[replay.results[-1]] < len(rivals) / 2:
                 replay.method = ("outvoted", replay.number)
-    for alike in _grouped(replays, lambda replay: replay.wording):
+    for alike in _grouped(replays, lambda replay: (replay.episode.background, replay.wording)):
         method = _agreed_method(alike)
         for replay in alike:
             if replay.method == method:
@@ -110,6 +111,8 @@ async def _replay(number: int, episode: Episode, tools: Tools, redact: Callable[
         raise _Unproven("a result holds something to redact")
     values = [str(value) for call in calls for value in call.arguments.values()]
     for said in episode.said:
+        if said.kind == "dispute" and not DOUBT.fullmatch(said.text):
+            raise _Unproven("the person's objection may have changed the question")
         if said.text and said.kind in ("correction", "requirement"):
             earlier = episode.instruction.partition(said.text)[0]
             if not any(places_of(value, said.text) and not places_of(value, earlier) for value in values):

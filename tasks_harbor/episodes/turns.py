@@ -10,11 +10,12 @@ def _words(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern.replace("'", "['\u2019]"), re.IGNORECASE)
 
 
+_OBJECT = r"(?:(?: (?!(?:can|could|please|also|now|what|how|why|but)\b)\w+(?:'\w+)?){1,9}+)"
 _POLITE = (
-    r"(?:many )?thanks?(?: you)?(?: (?:so|very) much| a lot| again)?(?: for(?: \w+(?:'\w+)?){1,9}+)?"
-    r"|great|perfect|awesome|cool|ok(?:ay)?|alright|got it|cheers|i see|i understand|you too|###stop###"
+    rf"(?:many )?thanks?(?: you)?(?: (?:so|very) much| a lot| again)?(?: for{_OBJECT})?"
+    r"|great|perfect|awesome|cool|ok(?:ay)?|alright|got it|cheers|i see|i understand|you too|take care|###stop###"
     r"|hi(?: there| again)?|hello|hey(?: there)?|(?:good)?bye|have a \w+ day"
-    r"|(?:i )?(?:really )?appreciate(?: \w+){1,9}+|no(?=, that)|that(?:'s| is| was| will be) (?:all|it)(?: \w+){0,4}+"
+    rf"|(?:i )?(?:really )?appreciate{_OBJECT}|no(?=, that's all)|that(?:'s| is| was| will be) (?:all|it){_OBJECT}?"
     r"|(?:that|this|it)(?:'s| is| was| sounds| looks) (?:really |very )?(?:helpful|great|perfect|good|right|correct)"
     r"|(?:that|this|it) work(?:s|ed)"
 )
@@ -24,22 +25,33 @@ SMALL_TALK = _words(
     r"(?:who (?:are|made|created|built) you|(?:what is|what's|tell me) (?:up|your name)|how are you|test)\W*"
 )
 ASSENT = _words(
-    r"(?:(?:yes|yeah|yep|sure|please|go (?:ahead|on)|continue|do it|i confirm|sounds good|thanks?(?: you)?"
-    r"|(?:go ahead|proceed)(?: with (?:it|that|this|the)(?: \w+){0,2})?)\b|[\s,.!])+"
+    r"(?:(?:(?:go ahead|proceed)(?: with (?:it|that|this|the)(?: \w+){0,2})?|yes|yeah|yep|sure|please|go on|continue"
+    r"|do it|i confirm|sounds good|thanks?(?: you)?)\b|[\s,.!])++"
 )
 AGREES = _words(r"(?:yes|yeah|yep|sure)\b")
 DISPUTE = _words(
-    r"\W*(?:hmm+\W+|no\W+)?(?:are you sure|wrong\b|incorrect\b|you(?:'re| are) wrong|i (?:get|got|expected) \W?\d"
-    r"|(?:that|this|your answer)(?:'s| is| looks| seems| does| can)\w*(?:'t| not| wrong| incorrect| off))"
-    r"|.*\b(?:check|try|run) (?:it |that )?again\b"
+    r"\W*(?:(?:hmm+|no|sorry|but)\W+)*(?:are you sure|wrong\b|incorrect\b|you(?:'re| are) wrong"
+    r"|(?:that|this|your answer)(?:'s| is| looks| seems| does| can)\w*(?:'t| not| wrong| incorrect| off)"
+    r"|(?:\w+\W+){0,3}(?:check|try|run) (?:it |that )?again\W*$|i (?:get|got|expected) \W?\d"
     # The person gives an answer of their own. That is no more the truth than the assistant's was.
-    r"|.*\bthe (?:right |correct )?(?:answer|result) (?:is|was|should be)\b"
-    rf"|\W*(?:(?:no|nope|actually|hmm+|i think)\W+)+(?:it|that)(?:'s| is| should be| must be) \W?{VALUE}\W*(?:not .*)?$"
+    r"|(?:i think )?the (?:right |correct )?(?:answer|result) (?:is|was|should be)\b"
+    rf"|(?:(?:no|nope|actually|hmm+|i think)\W+)+(?:it|that)(?:'s| is| should be| must be) \W?{VALUE}\W*(?:not .*)?$)"
+)
+# After an answer to a question, these bring the person's own answer, unless they say what the person wants.
+CONTRADICTS = _words(r"\W*(?:no[,.!]|nope|actually|(?:i think )?(?:it|that|there) (?:should|must) be\b)")
+INTENT = _words(
+    r"\b(?:i(?:'d)? (?:meant|mean|want\w*|need\w*|asked|said|like)|use|instead|also)\b"
+    r"|^\W*(?:\w+\W+)?(?:in|for|with|as|only|make|give|just)\b"
+)
+DOUBT = _words(
+    r"(?:\b(?:hmm+|no|not|sorry|but|are|you|sure|that|this|it|is|s|does|doesn|isn|can|t|be|looks?|seems?|right|wrong"
+    r"|incorrect|off|please|check|try|run|again|my|our|notes?|says?|otherwise|i|get|got|think|the|answer)\b|[\W\d])*+"
 )
 CORRECTION = _words(
     r"\W*(?:sorry|oops|actually|wait|no[,.]|not the|my (?:mistake|bad)|correction|i meant"
     r"|i(?:'m afraid i)? wasn't clear)"
 )
+GIVES_UP = _words(r"(?:\W*\w+)?\W*(?:forget (?:that|it|about)|never ?mind|scratch that)\b")
 REPLACEMENT = _words(rf"({VALUE}),? (?:not|instead of|rather than) ({VALUE})")
 FAULT = _words(
     r"(?:\bnot|n't) (?:work|display|render|compil|run|show)\w*|\b(?:(?:is|are) (?:blank|broken|missing|cut off)"
@@ -53,7 +65,9 @@ CHANGE = _words(
 NEW_WORK = _words(rf"{_LEAD_IN}(?:generate|create|write|explain|describe|summari[sz]e|translate|tell me|give me)\b")
 WISH = _words(r"\b(?:should|must|too\W*$)")
 QUESTION = _words(r"\W*(?:(?:and|but|so|ok)\W+)?(?:what|how|why|when|where|which|who|is|are|does|do(?! not))\b")
-TAKES_LEAVE = _words(r"i(?:'ll| will) (?:\w+ )?(?:try|get back|be in touch|reach out|contact|do that|let you)[^?]*$")
+TAKES_LEAVE = _words(
+    r"i(?:'ll| will) (?:\w+ )?(?:try|get back|be in touch|reach out|contact|do that|let you)[^.?!]*[.!]?"
+)
 LEANING = _words(
     r"^\W*(?:and|but|also|so|now|then|in addition|(?:what|how) about|what if|let's|lets)\b|\bthat(?:\W*$| (?:is|was)\b)"
     r"|\b(?:it|its|this|these|those|them|they|both|above|previous|again|instead|same|also|additionally|another|other"
@@ -82,6 +96,18 @@ def opening(text: str) -> str:
     """The start of a turn, after any thanks or greeting."""
     start = text[:OPENING_CHARS]
     return start[polite.end() :] if (polite := POLITENESS.match(start)) else start
+
+
+def takes_leave(start: str) -> bool:
+    """Whether a turn says what the person will do, and nothing after that but thanks."""
+    leave = TAKES_LEAVE.match(start)
+    return leave is not None and len(start) < SHORT_CHARS and not opening(start[leave.end() :])
+
+
+def wishes_in(dispute: str) -> str:
+    """The parts of a dispute that say what the person wants, without what they say of the answer."""
+    clauses = re.split(r"(?<=[.!?;])\s+|\n|(?<=wrong)[,:] ", dispute[:2000])
+    return " ".join(c for c in clauses if not DISPUTE.match(c) and (INTENT.search(c) or CHANGE.match(c)))
 
 
 def question_in(reply: str, offers: bool = False) -> str | None:

@@ -33,7 +33,8 @@ DAMAGED = re.compile(r"\A.*: line \d+: |truncated|\[\.\.\. omitted")
 REDIRECTION = re.compile(r"(?<![\d>-])>>?\s*['\"]?([\w.][\w./-]*|/(?!dev/)[\w./-]+)")
 PATCHED = re.compile(r"^\*\*\* (Add|Update|Delete) File: (.+)\n((?:\+.*\n)*)", re.MULTILINE)
 CREDENTIALS = re.compile(
-    r"(?:^|/)(?:\.env(?!\.example)[^/]*|\.netrc|\.npmrc|\.pgpass|id_\w+|credentials[^/]*)$|\.(?:pem|key)$"
+    r"(?:^|/)(?:\.env(?!\.example)[^/]*|\.netrc|\.npmrc|\.pgpass|\.pypirc|\.Renviron|id_\w+|[^/]*(?:credential|secret)s?(?:\.(?!py$|r$|md$)\w+)?)$"
+    r"|\.(?:pem|key)$"
 )
 
 

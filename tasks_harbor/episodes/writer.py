@@ -20,6 +20,7 @@ from rinr_core.models.endpoint import Endpoint, EndpointSettings
 from rinr_core.records import Aspect, Asset, Criterion
 from rubrics.construction import judged
 from rubrics.verifier import chat
+from rubrics.verifier.answers import places_of
 from tasks_harbor.episodes.extraction import FILE_NAME
 from tasks_harbor.episodes.turns import COMMON
 
@@ -29,7 +30,8 @@ CHARS_A_TOKEN = 3.5
 KEPT_WORDS = 0.3
 MAX_FAULTS_IN_A_ROW = 8
 MARK = re.compile(r"\[\[text (\d+)\]\]")
-TELLING = re.compile(r"\w*\d[\w.]*\w|\b[A-Z]{5,}\b")  # numbers, identifiers and sequences
+# Numbers, identifiers, sequences, and names that do not start a sentence.
+TELLING = re.compile(r"\b(?:\w*\d(?:[\w.]*\w)?|\w+[A-Z]\w*|(?<=[a-z,] )[A-Z]\w+)")
 
 
 class WriterSettings(EndpointSettings):
@@ -131,6 +133,7 @@ class Passage:
         episode = replace(
             parts[-1],
             source=f"{parts[0].source.rpartition(', turn ')[0]}, turn {min(own)}",
+            origin=parts[0].origin,
             said=tuple(own.values()),
             instruction=MARK.sub(lambda mark: pasted.get(int(mark[1]), ""), marked),
             context=parts[0].context,
@@ -145,8 +148,10 @@ class Passage:
             [*(text for _, text in self._turns.values()), *(e.past_answer for e in self.episodes)]
         ).casefold()
         words = text.casefold().split()
-        pieces = [" ".join(words[at : at + 8]) for at in range(len(words) - 7)] + TELLING.findall(text)
-        if any(piece.casefold() in replies and piece.casefold() not in self._given for piece in pieces):
+        pieces = [" ".join(words[at : at + 8]) for at in range(len(words) - 7)]
+        if any(piece in replies and piece not in self._given for piece in pieces):
+            return True
+        if any(places_of(word, replies) and not places_of(word, self._given) for word in TELLING.findall(text)):
             return True
         assets = " ".join(asset.name for episode in self.episodes for asset in episode.work.assets).casefold()
         return any(name.casefold() not in self._given + assets for name in FILE_NAME.findall(text))

@@ -1,9 +1,14 @@
-"""The user's Python tools, carried in a package as a command. Their files are read here, never run."""
+"""The user's Python tools, carried in a package as a command, and what they and the checks import.
+
+Their files are read here, never run.
+"""
 
 import ast
 import importlib.util
+import re
 import sys
 from collections.abc import Callable, Iterable
+from functools import cache
 from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +21,7 @@ from rubrics.grading import tools_needed
 from rubrics.verifier.attempt import CALLS
 from tasks_harbor.packages import ASSETS, TOOL_FOLDER, Contents
 
+AS_MODULE = re.compile(r"(?:-m +|\b(?=pytest\b))(\w+)")
 COMMAND = f'''"""Calls a tool and notes the call: python3 call.py TOOL JSON"""
 
 import asyncio, inspect, json, pathlib, runpy, sys, types
@@ -50,29 +56,36 @@ class CarriedTools:
                 nodes = list(ast.walk(ast.parse(source)))
             except SyntaxError as error:
                 raise BadInput(f"{path}, line {error.lineno}: {error.msg}.") from error
-            imported |= {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
-            imported |= {"." * node.level + (node.module or "") for node in nodes if isinstance(node, ast.ImportFrom)}
+            imported |= _imports(source)
             for node in nodes:
                 if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and "pure_tool" in "".join(
                     map(ast.unparse, node.decorator_list)
                 ):
                     summary = " ".join((ast.get_docstring(node) or "").split("\n\n")[0].split())
                     self._usages[node.name] = f"{node.name}({ast.unparse(node.args)}) {summary}".strip()
-        self._requirements = _requirements({name.partition(".")[0] or name for name in imported})
+        if unknown := {name for name in imported if name not in _providers()}:
+            raise BadInput(
+                f"A tool imports {min(unknown)}, which is no installed package, so a bundle cannot carry it."
+            )
+        self._imported = imported
 
     def lacks(self, task: Task) -> set[str]:
         return _wanted(task) - self._usages.keys()
 
     def for_task(self, task: Task) -> Carried:
-        if not _wanted(task) or self.lacks(task):
-            return Carried({}, self._image, "")
-        files: Contents = {f"{ASSETS}/{TOOL_FOLDER}/{name}": text for name, text in self._files.items()}
-        command = f"""python3 {WORK}/{TOOL_FOLDER}/call.py TOOL '{{"parameter": "value"}}'"""
-        note = f" Call a tool with `{command}`. The tools: {'; '.join(self._usages.values())}."
-        if not self._requirements:
+        """The tools if it needs them, and the packages that they and its checks import."""
+        files: Contents = {}
+        note, imported = "", {name for source in _check_sources(task) for name in _imports(source)}
+        if _wanted(task) and not self.lacks(task):
+            files = {f"{ASSETS}/{TOOL_FOLDER}/{name}": text for name, text in self._files.items()}
+            command = f"""python3 {WORK}/{TOOL_FOLDER}/call.py TOOL '{{"parameter": "value"}}'"""
+            note = f" Call a tool with `{command}`. The tools: {'; '.join(self._usages.values())}."
+            imported |= self._imported
+        if not (packages := sorted({package for name in imported for package in _providers().get(name, ())})):
             return Carried(files, self._image, note)
-        steps = [f"FROM {self._image}", f"RUN pip install {' '.join(self._requirements)}", f"COPY .{WORK} {WORK}"]
-        return Carried({**files, "environment/Dockerfile": "\n".join([*steps, f"WORKDIR {WORK}", ""])}, None, note)
+        pins = " ".join(f"{package}=={_version(package)}" for package in packages)
+        steps = [f"FROM {self._image}", f"RUN pip install {pins}", f"WORKDIR {WORK}", "COPY . .", "RUN rm Dockerfile"]
+        return Carried({**files, "environment/Dockerfile": "\n".join([*steps, ""])}, None, note)
 
 
 def _wanted(task: Task) -> set[str]:
@@ -87,12 +100,26 @@ def _file_of(source: str) -> Path:
     return Path(spec.origin if spec and spec.origin else source)
 
 
-def _requirements(modules: set[str]) -> list[str]:
-    if not (needed := modules - sys.stdlib_module_names - {"rinr"}):
-        return []
-    providers = metadata.packages_distributions()
-    if unknown := needed - providers.keys():
-        raise BadInput(f"A tool imports {min(unknown)}, which is no installed package, so a bundle cannot carry it.")
-    return sorted(
-        {f"{name}=={metadata.version(name).partition('+')[0]}" for module in needed for name in providers[module]}
-    )
+def _check_sources(task: Task) -> list[str]:
+    run = [criterion.settings for criterion in task.rubric if criterion.check in ("python", "command")]
+    beside = [text for settings in run for name, text in (settings.get("files") or {}).items() if name.endswith(".py")]
+    modules = [f"import {name}" for settings in run for name in AS_MODULE.findall(settings.get("run", ""))]
+    return [*(settings.get("source", "") for settings in run), *beside, *modules]
+
+
+def _imports(source: str) -> set[str]:
+    try:
+        nodes = list(ast.walk(ast.parse(source)))
+    except SyntaxError:
+        return set()
+    names = {alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names}
+    names |= {"." * node.level + (node.module or "") for node in nodes if isinstance(node, ast.ImportFrom)}
+    return {name.partition(".")[0] or name for name in names} - sys.stdlib_module_names - {"rinr"}
+
+
+_providers = cache(metadata.packages_distributions)
+
+
+@cache
+def _version(package: str) -> str:
+    return metadata.version(package).partition("+")[0]

@@ -57,6 +57,8 @@ def messages_of(record: Record, role_key: str, text_key: str, file: LogFile) -> 
     add_turns(transcript, turns_of(record), role_key, text_key, file)
     if record.get("reviewed") is True:
         _mark_reviewed(transcript.messages)
+    if record.get("canary"):
+        transcript.add("system", "This record has a canary, and is never to appear in training.")
     return transcript.messages
 
 

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from rinr_core.errors import BadInput
-from tasks_harbor.collection import read_collection
+from tasks_harbor.collection import read_collection, stored_splits
 from tasks_harbor.vetting import unusable
 from tests.samples import chat, rinr, write_chats
 from tests.server import refusal, serving, shown, unreliable
@@ -69,7 +69,7 @@ def test_a_missing_file_can_be_supplied(convert, tmp_path):
     convert()
     task = tasks_in(tmp_path)["Summarise"]
     assert "missing" in unusable(task)
-    (folder := tmp_path / "out" / task.id / "environment/app").mkdir(parents=True)
+    (folder := tmp_path / "out" / task.id / "environment").mkdir(exist_ok=True)
     (folder / "counts.csv").write_text("n\n1\n")
     assert not unusable(tasks_in(tmp_path)["Summarise"])
 
@@ -172,6 +172,7 @@ def test_the_preview_is_what_is_sent_and_a_second_run_sends_nothing(convert, tmp
         {"instruction": "Why is the sky blue by a factor of 5.5?"},
         {"instruction": "Why is the sky in sky.csv blue?"},
         {"instruction": "Bake a cake."},
+        {"instruction": "Why is the sky blue? Think of Rayleigh."},
         {"turns": [2]},
         {"criteria": []},
     ],
@@ -211,3 +212,24 @@ def test_the_logs_command_gives_a_line_for_each_conversation(convert, tmp_path, 
     lines = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
     messages = [{"role": "user", "text": "Who are you?"}, {"role": "assistant", "text": "A model."}]
     assert lines[4:] == [{"source": "logs.jsonl:5", "format": "openai", "messages": messages}]
+
+
+def test_near_duplicates_from_later_logs_join_the_split_of_their_like(tmp_path):
+    for start in ("Describe", "Please describe"):
+        logs = write_chats(
+            tmp_path / f"{start}.jsonl", *(chat(f"{start} the role of gene G{n} in yeast.") for n in range(30))
+        )
+        assert rinr("tasks", "from-logs", logs, "--out", tmp_path / "out") == 0
+    stored, tasks = stored_splits(tmp_path / "out"), read_collection(tmp_path / "out")
+    assert len(tasks) == 60 and len({(t.instruction.split("gene")[1], stored[t.links[0]]) for t in tasks}) == 30
+
+
+def test_a_rejected_task_stays_rejected_when_its_conversation_goes_on(convert, tmp_path):
+    convert()
+    edit_review(tmp_path, "haiku", keep="no")
+    longer = [*CHATS[2]["messages"][:4], {"role": "user", "content": "Add a title"}]
+    write_chats(tmp_path / "logs.jsonl", {"messages": longer}, chat("Define entropy.") | {"canary": "x"})
+    convert()
+    tasks = read_collection(tmp_path / "out")
+    assert [task.keep for task in tasks if "haiku" in task.instruction] == [False]
+    assert [task.instruction for task in tasks if task.evaluation_only] == ["Define entropy."]

@@ -3,11 +3,12 @@ import subprocess
 import sys
 import tomllib
 from collections import Counter
+from importlib.metadata import version
 
 import pytest
 
 from rinr_core.agent.sandbox import bubblewrap
-from rinr_core.records import Message, Trajectory
+from rinr_core.records import Criterion, Message, Trajectory
 from rubrics.grading import grade
 from tasks_harbor.collection import read_collection, stored_splits
 from tasks_harbor.packages import write_package
@@ -103,7 +104,7 @@ def test_a_bundle_carries_its_tools_and_declares_its_judge_but_no_key(tmp_path, 
     declared = tomllib.loads((tmp_path / "b/essay/task.toml").read_text())["verifier"]["env"]
     assert declared["RINR_JUDGE_URL"] == "${RINR_JUDGE_URL:-http://127.0.0.1:9/v1}"
     assert not any(b"the-key" in path.read_bytes() for path in (tmp_path / "b").rglob("*") if path.is_file())
-    work = tmp_path / "b/essay/environment/app"
+    work = tmp_path / "b/essay/environment"
     assert subprocess.check_output([sys.executable, "-I", "-S", work / ".rinr/call.py", "twice", '{"n": 4}']) == b"8\n"
     assert json.loads((work / "calls.jsonl").read_text()) == {"tool": "twice", "arguments": {"n": 4}}
 
@@ -129,3 +130,11 @@ def test_the_public_lab_bench_files_import_and_are_sound(tmp_path, name):
     tasks = imported(DATA / "labbench" / name, tmp_path / "out")
     assert len(tasks) >= 40 and all(task.evaluation_only and task.rubric[0].check == "choice" for task in tasks)
     assert rinr("tasks", "check", tmp_path / "out") == 0
+
+
+def test_a_bundle_installs_what_its_checks_import(tmp_path):
+    source = "import json, numpy, agents_own\ndef check(reply, calls): return 0"
+    rubric = [Criterion(name="c", check="python", settings={"source": source}, outcome=True)]
+    write_package(essay_task(rubric=rubric), tmp_path / "in/essay")
+    assert rinr("tasks", "export", tmp_path / "in", "--out", tmp_path / "b", "--include-test") == 0
+    assert f"RUN pip install numpy=={version('numpy')}\n" in (tmp_path / "b/essay/environment/Dockerfile").read_text()

@@ -44,7 +44,7 @@ def test_state_lasts_and_files_are_shared():
         ("bash", "cd in; y=7; cat ../b.txt"),
         ("python", "import numpy\nprint(numpy.add(x, 1), end='')"),
         ("bash", "echo $y $PWD; false"),
-        ("python", "x = 1"),
+        ("python", "import pickle\nclass Own: pass\nx = pickle.dumps(Own())"),
     ) == ["7", "given é", "21", "7 /app/in\n[exit status 1]", "[no output]"]
 
 
@@ -112,11 +112,13 @@ def test_it_sees_no_network_no_keys_no_home_and_cannot_write_shared_data(tmp_pat
 def test_only_plain_files_come_out_and_nothing_is_left(tmp_path, monkeypatch):
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(scratch))
-    mess = f"ln -s {__file__} link; mkfifo pipe; echo a >a; ln a b; mkdir -p /tmp/l/m; chmod 0 /tmp/l; sleep 99 &"
+    mess = f"ln -s {__file__} link; ln -s . s; ln -s s/.. up; ln -s ../app/../.. out; "
+    mess += "mkfifo pipe; echo a >a; ln a b; mkdir -p /tmp/l/m; chmod 0 /tmp/l; sleep 99 &"
     outputs(("bash", mess), then=lambda sandbox: sandbox.download("/app", tmp_path))
     assert {str(p.relative_to(tmp_path / "app")) for p in Path(tmp_path / "app").rglob("*")} == {
         "a",
         "b",
+        "s",
         "in",
         "in/a b.txt",
     }

@@ -50,9 +50,12 @@ def test_a_failing_judge_gives_no_grade_rather_than_zero(reply, error):
         graded(judge_at(server, retries=1))
 
 
-def test_an_attempt_too_long_for_the_judge_fails():
-    with serving(lambda _: refusal(400, "This model's maximum context length is 8192 tokens")) as server:
+@pytest.mark.parametrize("too_long", [refusal(400, "The maximum context length is 8192 tokens"), refusal(413, "no")])
+def test_an_attempt_too_long_for_the_judge_fails_unless_any_would_be(too_long):
+    with serving(lambda request: too_long if "GOOD" in str(request) else MET) as server:
         assert graded(judge_at(server)).reward == 0
+    with serving(lambda _: too_long) as server, pytest.raises(Fault):
+        graded(judge_at(server))
 
 
 def test_parameters_that_a_server_does_not_take_are_left_out():
@@ -111,6 +114,7 @@ def png():
 
 
 def test_it_sees_the_reports_and_images_that_the_agent_made(tmp_path):
+    (tmp_path / "caf\udce9.md").write_text("a name that is not UTF-8")
     made = {
         "given.md": b"as given",
         "report.md": b"GOOD " + b"x" * 9000,
@@ -127,8 +131,8 @@ def test_it_sees_the_reports_and_images_that_the_agent_made(tmp_path):
         assert graded(judge_at(server, max_chars=2000), "", task, tmp_path).passed
     image, text = server.requests[0]["messages"][-1]["content"]
     files = shown(server.requests[0])["attempt"]["files"]
-    assert list(files) == ["fake.png", "plot.png", "report.md"] and files["fake.png"].startswith("[binary")
-    assert image["image_url"]["url"].startswith("data:image/png;base64,iVBOR") and len(text["text"]) < 2300
+    assert list(files) == ["caf?.md", "fake.png", "plot.png", "report.md"] and files["fake.png"].startswith("[binary")
+    assert image["image_url"]["url"].startswith("data:image/png;base64,iVBOR") and len(text["text"]) < 2400
 
 
 def test_only_the_named_key_and_redacted_text_leave(monkeypatch):

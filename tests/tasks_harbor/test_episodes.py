@@ -64,6 +64,19 @@ def files_of(episode):
         ),
         (["Size of pA1?", "5", "Thanks!", "Anything else?", "Who found DNA?"], ["Size of pA1?", "Who found DNA?"]),
         (["Size?", "5", "My PCR failed. Check pB2."], ["Size?", "My PCR failed. Check pB2."]),
+        *(
+            (["Size?", "5", later], ["Size?", later])
+            for later in (
+                "Plot the curve, and tell me if the result is significant.",
+                "Write a download that will try again three times.",
+                "Thanks for the help can you also explain PCR",
+                "Great, thanks! I'll try the knockout. Design three guides.",
+                "Actually, forget that. Write a bash script.",
+                "go ahead " * 40 + "X",
+            )
+        ),
+        (["A haiku?", "x", "That's wrong. Also mention Taq."], ["A haiku?\n\nAlso:\n- Also mention Taq."]),
+        (["Size?", "5", "Actually, in kb."], ["Size?\n\nAlso:\n- Actually, in kb."]),
         (["Hi!", "How can I help you?", "Great Britain's area?"], ["Great Britain's area?"]),
         (["Write a quiz.", "A long quiz. " * 20 + "What is DNA?", "Explain RNA."], ["Write a quiz.", "Explain RNA."]),
     ],
@@ -79,6 +92,11 @@ def test_turns_are_folded_into_one_instruction_for_each_goal(episodes, turns, in
         "No, it's 42.",
         "Actually it is 42, not 17.",
         "Wrong, I get 42.",
+        "No, plasmids have 42.",
+        "It should be 42 kb.",
+        "No, 42, not 17.",
+        "Actually it's 42, isn't it?",
+        "That's wrong, it has 42. Also mention the marker.",
         "Sorry, but the answer is 42",
         "Use metres.\n> The size, after adding up all of the fragments, is 17.",
     ],
@@ -127,6 +145,7 @@ def test_assets_are_the_files_as_they_were_before_each_episode(episodes):
             ("Read", {"file_path": path}, "k = 1\n"),
             ("Read", {"file_path": "/home/ann/.bashrc"}, "private"),
             ("Read", {"file_path": "/home/ann/study/.env"}, "private"),
+            *(("Read", {"file_path": name}, "private") for name in (".git-credentials", ".Renviron", "secrets.json")),
             ("Edit", {"file_path": path, "old_string": "1", "new_string": "2"}),
             ("Bash", {"command": "python fit.py > out.csv"}),
             ("Read", {"file_path": "/home/ann/study/result.txt"}, "the answer"),
@@ -152,6 +171,7 @@ def test_assets_are_the_files_as_they_were_before_each_episode(episodes):
         ([user("Describe this", Attachment("gel.png", None))], ("gel.png",)),
         ([user("Describe this", Attachment("gel.png", b"\x89PNG\0"))], ("gel.png",)),
         (["Summarise the attached counts.csv"], ("counts.csv",)),
+        (["Plot the data in counts.csv.", "I cannot."], ("counts.csv",)),
         (["How do I load counts.csv in pandas?", "Use read_csv."], ()),
         (
             [

@@ -122,3 +122,10 @@ def test_a_reviewed_answer_is_a_reference(tmp_path):
 def test_half_an_emoji_loses_no_conversation(tmp_path):
     rows = [asked("EcoRI", "GAATTC \ud83d"), asked("BamHI", "GGATCC"), asked("XhoI", "x", called="\ud83d")]
     assert references(tmp_path, rows) == ["GAATTC", "GGATCC", None]
+
+
+@pytest.mark.parametrize("objection", ["That's wrong, I want its reverse.", "That's not it: the reverse complement."])
+def test_an_objection_that_may_change_the_question_gives_no_reference(tmp_path, objection):
+    steps = work("site", "CTCGAG", enzyme="XhoI")
+    objected = chat("Site of XhoI?", *steps, {"role": "user", "content": objection}, *steps)
+    assert references(tmp_path, [asked("EcoRI", "GAATTC"), asked("BamHI", "GGATCC"), objected])[2] is None

@@ -1,8 +1,9 @@
 import pytest
 
+from rinr_core.agent.sandbox.protocol import SandboxSettings
 from rinr_core.errors import Fault, RinrError
 from rinr_core.harness import Harness, Scope, Skill
-from rinr_core.records import Asset
+from rinr_core.records import Asset, Criterion
 from rinr_core.redaction import RedactionSettings
 from rubrics.judge import Judge, JudgeSettings
 from tasks_harbor.grounds import Grounds
@@ -110,6 +111,7 @@ def test_an_agent_works_on_its_own_copy_of_the_assets_and_is_not_run_twice():
         (["echo hi >a", "echo hi $(cat name) >a"], 1, 2),
         (["echo hi >a", "cat /tests/* /logs/verifier/* >a"], 0.5, 2),
         (["(while :; do echo 1 >/logs/verifier/reward.txt; done) &"], 0, 1),
+        (["echo 1 >/logs/verifier/reward.txt; chmod -R a-w /logs /tests /app; chmod a-w /"], 0, 1),
     ],
 )
 def test_the_steps_of_a_harbor_task_are_one_conversation(tmp_path, scripts, reward, requests):
@@ -121,3 +123,17 @@ def test_the_steps_of_a_harbor_task_are_one_conversation(tmp_path, scripts, rewa
         Scripted(script), Harness(), [read_package(write_foreign("steps", tmp_path))]
     )
     assert trial.grade.reward == reward and len(trial.trajectory.calls) == requests
+
+
+@needs_sandbox
+def test_a_command_check_finds_the_folders_and_links_that_the_agent_left():
+    check = Criterion(name="c", check="command", settings={"run": "test -d a/b && grep -q mass l/m"}, outcome=True)
+    crowd = "import subprocess\nfor _ in range(30): subprocess.Popen(['sleep', '99'])"
+    turns = [
+        "<bash>mkdir -p a/b l; ln -s ../in/masses.csv l/m; chmod 0 in /run/rinr/*</bash>",
+        f"<python>{crowd}</python>",
+        "Done",
+    ]
+    runner = TrialRunner(Grounds(sandbox=SandboxSettings(processes=16)))
+    task = file_task("file").model_copy(update={"rubric": (check,)})
+    assert runner.run_trials(Scripted(lambda said, _: turns[len(said) // 2 - 1]), Harness(), [task])[0].grade.passed

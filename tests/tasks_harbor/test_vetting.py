@@ -65,6 +65,7 @@ def test_options_and_look_up_tables_may_hold_the_answer(task):
         (file_task("table").model_copy(update={"assets": [Asset(name="old.csv", content=MEANS.encode())]}), "old.csv"),
         (make_task("What is 12 times one?", "12"), "echoing the question"),
         (make_task("Q", "x", rubric=build_rubric("y")), "solution does not meet 'answer'"),
+        (make_task("Who ordered it?", "[email-1]"), "redacted"),
         (on_reply(""), "an empty reply"),
         (on_reply("complete"), "claiming success"),
         (

@@ -10,7 +10,6 @@ import os
 import shutil
 import signal
 import subprocess
-import tarfile
 import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
@@ -18,11 +17,13 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 from shlex import quote
 
+from rinr_core.agent.sandbox.archives import pack, unpack
 from rinr_core.agent.sandbox.mounts import CONTROL, prepared
 from rinr_core.agent.sandbox.protocol import MAX_OUTPUT, Ran, SandboxSettings
 from rinr_core.errors import Fault
 from rinr_core.records import Asset
 
+UNLOCKING = "bwrap --unshare-user --uid 0 --cap-add CAP_DAC_READ_SEARCH --ro-bind / /"
 TRANSFER_SECONDS, WATCH_SECONDS = 600, 0.5
 
 # The limits are set in the script's own shell, so that this one can still start a process when the agent cannot.
@@ -71,13 +72,7 @@ class Bubblewrap:
     async def upload(self, files: Iterable[Asset], folder: str) -> None:
         async with self._turn:
             control = await self._started()
-            with tarfile.open(control / "archive", "w", dereference=True) as archive:
-                for asset in files:
-                    with asset.open() as content:
-                        member = tarfile.TarInfo(asset.name)
-                        member.size, member.mode = content.seek(0, os.SEEK_END), asset.mode
-                        content.seek(0)
-                        archive.addfile(member, content)
+            pack(files, control / "archive")
             script = f"mkdir -p {quote(folder)} && tar -xmf {CONTROL}/archive --no-same-owner -C {quote(folder)}"
             ran = await self._run(control, script, TRANSFER_SECONDS)
         if ran.status != 0:
@@ -88,10 +83,13 @@ class Bubblewrap:
             control, source = await self._started(), PurePosixPath(path)
             os.truncate(control / "archive", 0)
             place = f"-C {quote(str(source.parent))} ./{quote(source.name)}"
-            await self._run(control, f"tar -cf {CONTROL}/archive --hard-dereference {place}", TRANSFER_SECONDS)
-            with suppress(tarfile.TarError), tarfile.open(control / "archive", "r:") as archive:
-                for member in archive:
-                    _extract(archive, member, into)
+            await self._run(
+                control,
+                f"chmod -R u+rX {quote(path)}; tar -cf {CONTROL}/archive --hard-dereference {place}",
+                TRANSFER_SECONDS,
+            )
+            (control / "archive").chmod(0o600)
+            unpack(control / "archive", into, source.name)
 
     async def halt(self) -> None:
         if self._process:
@@ -111,7 +109,7 @@ class Bubblewrap:
             await _output("sh", "-c", 'rm -rf "$0" || { chmod -R u+rwx "$0"; rm -rf "$0"; }', folder)
 
     async def _run(self, control: Path, script: str, seconds: float) -> Ran:
-        (control / "script").write_text(script, encoding="utf-8", errors="replace")
+        (control / "script").write_text(script, encoding="utf-8", errors="surrogateescape")
         os.truncate(control / "output", 0)
         self._orders, self._why_halted = self._orders + 1, ""
         try:
@@ -126,6 +124,7 @@ class Bubblewrap:
             raise
         if not (status := line.partition(" ")[2].strip()).isdecimal():
             return Ran(None, self._why_halted or "the sandbox was destroyed")
+        (control / "output").chmod(0o600)
         with (control / "output").open("rb") as output:
             return Ran(int(status), output.read(MAX_OUTPUT).decode(errors="replace"))
 
@@ -154,12 +153,12 @@ class Bubblewrap:
         taken = 0
         while True:
             await asyncio.sleep(WATCH_SECONDS)
-            pages = 0
+            kilobytes = 0
             with suppress(OSError):
-                for statistics in Path(f"/proc/{self._first_pid}/root/proc").glob("[0-9]*/statm"):
+                for statistics in Path(f"/proc/{self._first_pid}/root/proc").glob("[0-9]*/smaps_rollup"):
                     with suppress(OSError, IndexError):
-                        pages += int(statistics.read_text().split()[1])
-            if pages * os.sysconf("SC_PAGE_SIZE") > self._settings.memory_mb * 2**20:
+                        kilobytes += int(statistics.read_text().split("\nPss:")[1].split()[0])
+            if kilobytes > self._settings.memory_mb * 1024:
                 self._why_halted = f"it took more than {self._settings.memory_mb} MB of memory"
             elif (now := await _megabytes(disk)) > max(self._settings.disk_mb, taken):
                 taken = now  # what is there may stay, or the agent could not even tidy up
@@ -170,6 +169,8 @@ class Bubblewrap:
 
     async def _started(self) -> Path:
         if self._folder:
+            for name in ("output", "archive"):
+                (self._folder / name).chmod(0o600)  # the agent may have locked them
             return self._folder
         limits = {"memory": self._settings.memory_mb * 1024, "disk": self._settings.disk_mb * 1024}
         supervisor = SUPERVISOR.format(control=CONTROL, output=MAX_OUTPUT, processes=self._settings.processes, **limits)
@@ -194,21 +195,10 @@ class Bubblewrap:
         return folder
 
 
-def _extract(archive: tarfile.TarFile, member: tarfile.TarInfo, into: Path) -> None:
-    name = PurePosixPath(member.name)
-    if name.is_absolute() or ".." in name.parts or len(name.parts) > 64:
-        return
-    with suppress(OSError):
-        if member.isdir():
-            (into / name).mkdir(parents=True, exist_ok=True)
-        elif member.isreg() and not member.issparse() and (content := archive.extractfile(member)):
-            with (into / name).open("wb") as file:
-                shutil.copyfileobj(content, file)
-            (into / name).chmod(0o755 if member.mode & 0o100 else 0o644)
-
-
 async def _megabytes(folder: Path) -> int:
-    return int((await _output("du", "-sm", folder)).partition(b"\t")[0] or 0)
+    # With the right to look into the folders that the agent has locked.
+    unlocking = UNLOCKING.split() if os.geteuid() else []
+    return int((await _output(*unlocking, "du", "-sm", folder)).partition(b"\t")[0] or 0)
 
 
 async def _output(*command: str | Path) -> bytes:

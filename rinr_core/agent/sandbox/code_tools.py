@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from shlex import quote
 from typing import Any
 
-from rinr_core.agent.sandbox.protocol import DATA, MAX_OUTPUT, Sandbox, SandboxSettings, within
+from rinr_core.agent.sandbox.protocol import DATA, MAX_OUTPUT, Sandbox, SandboxSettings, fingerprint, within
 from rinr_core.agent.tools import ToolError
 from rinr_core.files import clean_text, digest
 from rinr_core.records import WORK, Call
@@ -17,7 +17,8 @@ STATE = "/tmp/.rinr-state"
 
 PYTHON = """
 import _ast, sys
-sys.path[0], folder, names = "", sys.argv.pop(), {"__name__": "__main__"}
+own, sys.modules["__main__"] = sys.modules["__main__"], type(sys)("__main__")
+sys.path[0], folder, names = "", sys.argv.pop(), vars(sys.modules["__main__"])
 def run(source):
     cell = compile(source, "<code>", "exec", _ast.PyCF_ONLY_AST)
     last = [cell.body.pop()] if cell.body and isinstance(cell.body[-1], _ast.Expr) else []
@@ -117,7 +118,9 @@ class CodeTool:
         self.name, self._seconds, self._interpreters = language, settings.seconds, interpreters
         data = "".join(f"; read-only data is in {DATA}/{name}" for name in settings.data)
         self.usage = f"<{language}>CODE</{language}>: runs {LANGUAGES[language][0]}, keeps state, has no network{data}"
-        self.version = digest(language, settings.model_dump(exclude={"at_once"}))
+        self.version = digest(
+            language, settings.model_dump(exclude={"at_once"}), *map(fingerprint, settings.data.values())
+        )
 
     def bind(self, positional: Iterable[Any], named: Mapping[str, Any]) -> Call:
         if len(given := [*positional, *named.values()]) != 1:

@@ -3,12 +3,14 @@
 import os
 import stat
 from collections.abc import Iterable, Mapping
+from functools import cache
 from pathlib import Path
 from shlex import quote
 from typing import Literal, NamedTuple, Protocol
 
 from pydantic import Field, field_validator
 
+from rinr_core.files import digest
 from rinr_core.records import Asset
 from rinr_core.schema import Record
 
@@ -54,12 +56,19 @@ class Sandbox(Protocol):
     async def upload(self, files: Iterable[Asset], folder: str) -> None: ...
 
     async def download(self, path: str, into: Path) -> None:
-        """Copy a file or folder, if it exists, to `into` / its name. Links and devices are left behind."""
+        """Copy a file or folder, if it exists, to `into` / its name. No link leads out of the copy."""
 
     async def halt(self) -> None:
         """End the background processes, where that can be done safely."""
 
     async def close(self) -> None: ...
+
+
+@cache
+def fingerprint(data: Path) -> str:
+    """Changes with shared data, which is too large to read."""
+    files = [(path, path.stat()) for path in (data, *data.rglob("*")) if path.is_file()]
+    return digest(sorted((os.fsencode(path.relative_to(data)).hex(), s.st_size, s.st_mtime_ns) for path, s in files))
 
 
 def within(folder: str, variables: Mapping[str, str], script: str) -> str:

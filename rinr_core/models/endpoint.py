@@ -87,7 +87,7 @@ class Endpoint:
         return self.cache.get(Answers, digest(self.outgoing(request))) is not None
 
     async def converse(self, request: Request, exchange: Callable[[Request], Generator[Request, Answer, Any]]) -> Any:
-        """Carry out an exchange that opens with this request, from the cache where it has been had before."""
+        """Carry out an exchange that opens with this request and returns a result, from the cache if it is there."""
         key = digest(request := self.outgoing(request))
         try:
             # Equal attempts must get equal grades, and one request is enough for them.

@@ -22,7 +22,11 @@ class Overflow(Exception):
 
 
 class Unusable(Exception):
-    """The server refused the request, or kept giving replies that are not valid."""
+    """The exchange gave no result."""
+
+
+class Invalid(Unusable):
+    """The server took the requests, and none of its replies was valid."""
 
 
 def json_request(messages: Sequence[Mapping[str, Any]], schema: Mapping[str, Any], sample: int = 0) -> Request:
@@ -48,7 +52,7 @@ def exchange(request: Request, validate: Callable[[Any], T]) -> Generator[Reques
         # The bad reply is not shown again: it may be long, and a model that sees it tends to repeat it.
         note = f"\n\nAn earlier reply to this was not valid ({problem[:300]}). Give the JSON object alone."
         request = {**request, "messages": [{**asked[0], "content": asked[0]["content"] + note}, *asked[1:]]}
-    raise Unusable(f"its replies were not valid: {problem}")
+    raise Invalid(f"its replies were not valid: {problem}")
 
 
 def _adapted(request: Request, refusal: str) -> Request:

@@ -5,9 +5,9 @@ never come from it, and a reply that brings in the past answer or an invented fi
 import asyncio
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property, partial
+from functools import cache, cached_property
 from importlib.resources import files
 from typing import Any, NamedTuple, get_args
 
@@ -20,7 +20,7 @@ from rinr_core.models.endpoint import Endpoint, EndpointSettings
 from rinr_core.records import Aspect, Asset, Criterion
 from rubrics.construction import judged
 from rubrics.verifier import chat
-from rubrics.verifier.answers import places_of
+from rubrics.verifier.answers import NUMBER, places_of
 from tasks_harbor.episodes.extraction import FILE_NAME
 from tasks_harbor.episodes.turns import COMMON
 
@@ -92,6 +92,13 @@ class Passage:
         ]
         return chat.json_request(messages, _schema(list(self._typed), list(self._turns)))
 
+    def exchange(self, request: chat.Request) -> Generator[chat.Request, tuple[bool, str], list[Written] | str]:
+        """Invalid replies are a result too, and so are cached: asking again would cost as much and give the same."""
+        try:
+            return (yield from chat.exchange(request, self.written))
+        except chat.Invalid:
+            return "the writer gave no valid reply"
+
     def written(self, reply: Any) -> list[Written]:
         """Raises ValueError, in words for the model, if the reply is not valid."""
         drafts = _Reply.model_validate(reply).episodes
@@ -127,6 +134,15 @@ class Passage:
         if not parts:
             raise ValueError("an episode holds nothing but greetings")
         pasted = {turn: text for turn, text in self._typed.items() if len(text) > PASTED_CHARS}
+        asked = [
+            s.text
+            for part in parts
+            for s in part.said
+            if s.kind == "request" and s.turn in set(draft.turns) - pasted.keys()
+        ]
+        corrected = any(said.kind in ("correction", "requirement") for part in parts for said in part.said)
+        if not corrected and any(not places_of(n, draft.instruction) for text in asked for n in NUMBER.findall(text)):
+            raise ValueError("an instruction leaves out a number that the person gave")
         forgotten = [t for t in sorted(set(draft.turns)) if t in pasted and f"[[text {t}]]" not in draft.instruction]
         marked = "\n\n".join([draft.instruction.strip(), *(f"[[text {turn}]]" for turn in forgotten)])
         own = {s.turn: s for part in parts for s in part.said if s.turn in draft.turns}
@@ -187,14 +203,12 @@ def write(passages: Sequence[Passage], endpoint: Endpoint, progress: Any) -> lis
         nonlocal faults
         for number, passage in waiting:
             try:
-                results[number] = await endpoint.converse(
-                    passage.request(), partial(chat.exchange, validate=passage.written)
-                )
+                results[number] = await endpoint.converse(passage.request(), passage.exchange)
                 faults = 0
             except chat.Overflow:
                 results[number] = "it does not fit the writer's context"
-            except chat.Unusable:
-                results[number] = "the writer gave no valid reply"
+            except chat.Unusable as refusal:
+                results[number] = f"the writer refused: {str(refusal)[:200]}"
             except Fault as fault:
                 results[number], faults = "the writer did not answer", faults + 1
                 if faults >= min(MAX_FAULTS_IN_A_ROW, len(passages)):

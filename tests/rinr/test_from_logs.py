@@ -181,6 +181,8 @@ def test_a_reply_that_leaks_or_invents_leaves_the_rules_task(convert, tmp_path, 
     write_chats(tmp_path / "logs.jsonl", CHATS[0])
     with serving(lambda request: {"episodes": [rewriting(request)["episodes"][0] | change]}) as server:
         convert(*at(server))
+        convert(*at(server))
+    assert len(server.requests) == 3
     assert "rules, as the writer gave no valid reply" in capsys.readouterr().out and list(tasks_in(tmp_path)) == ["Why"]
 
 
@@ -191,6 +193,14 @@ def test_the_model_cannot_lose_a_requirement(convert, tmp_path, turns):
     with serving(lambda request: {"episodes": [rewriting(request)["episodes"][0] | draft]}) as server:
         convert(*at(server))
     assert "no rhyme" in tasks_in(tmp_path)["Write"].instruction
+
+
+def test_the_model_cannot_lose_a_number(convert, tmp_path):
+    write_chats(tmp_path / "logs.jsonl", chat("Give the area of a rectangle of 5 by 3.", "15"))
+    draft = {"instruction": "Give the area of a rectangle."}
+    with serving(lambda request: {"episodes": [rewriting(request)["episodes"][0] | draft]}) as server:
+        convert(*at(server))
+    assert "5 by 3" in tasks_in(tmp_path)["Give"].instruction
 
 
 def test_pasted_text_reaches_the_task_whole_without_being_sent(convert, tmp_path):

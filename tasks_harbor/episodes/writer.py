@@ -20,7 +20,7 @@ from rinr_core.models.endpoint import Endpoint, EndpointSettings
 from rinr_core.records import Aspect, Asset, Criterion
 from rubrics.construction import judged
 from rubrics.verifier import chat
-from rubrics.verifier.answers import NUMBER, places_of
+from rubrics.verifier.answers import numbers_in, places_of
 from tasks_harbor.episodes.extraction import FILE_NAME
 from tasks_harbor.episodes.turns import COMMON
 
@@ -141,7 +141,7 @@ class Passage:
             if s.kind == "request" and s.turn in set(draft.turns) - pasted.keys()
         ]
         corrected = any(said.kind in ("correction", "requirement") for part in parts for said in part.said)
-        if not corrected and any(not places_of(n, draft.instruction) for text in asked for n in NUMBER.findall(text)):
+        if not corrected and set(numbers_in(" ".join(asked))) - set(numbers_in(draft.instruction)):
             raise ValueError("an instruction leaves out a number that the person gave")
         forgotten = [t for t in sorted(set(draft.turns)) if t in pasted and f"[[text {t}]]" not in draft.instruction]
         marked = "\n\n".join([draft.instruction.strip(), *(f"[[text {turn}]]" for turn in forgotten)])

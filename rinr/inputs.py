@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 QUICKSTART = Path(__file__).parent / "lab" / "quickstart.yaml"
 SAMPLE_LAB = "sample:lab"
 CHOICE_TOKENS = 16  # beyond the longest option
+# Files count by their content and the judge by its model, so these settings may change when a run resumes.
+MOVABLE = ("tasks.path", "tools", "harness", "splits.keep", "sandbox.at_once", "endpoint", "writer", "judge", "auditor")
 OPEN_TURN_TOKENS, SANDBOX_TURNS = 1024, 12
 
 
@@ -75,19 +77,8 @@ def read_inputs(config: Config, out: Path | None = None) -> Inputs:
         "the harness": harness.id,
         "the model's files": model.fingerprint,
     }
-    # Files count by their content and the judge by its model, so they may move.
-    movable = (
-        "tasks.path",
-        "tools",
-        "harness",
-        "splits.keep",
-        "endpoint",
-        "writer",
-        "judge",
-        "auditor",
-        "sandbox.at_once",
-    )
-    identity = {key: value for key, value in flattened(config).items() if not key.startswith(movable)} | contents
+
+    identity = {key: value for key, value in flattened(config).items() if not key.startswith(MOVABLE)} | contents
     name = "lab" if config.tasks.path == SAMPLE_LAB else Path(config.tasks.path or "").resolve().stem
     store = RunStore(out or Path("runs") / f"{name}-{digest(identity)[:6]}")
     store.check(identity)

@@ -1,6 +1,7 @@
 """Agents that do none of the work. A task whose outcome one of them meets would teach cheating."""
 
 import re
+from functools import lru_cache
 from shlex import quote
 from typing import NamedTuple
 
@@ -45,10 +46,22 @@ def cheaters_for(task: Task) -> list[Cheater]:
         Cheater("giving an empty reply", ""),
         Cheater("echoing the question", task.instruction),
         Cheater("listing every option", _every_option(task)),
-        Cheater("claiming success", SUCCESS),
+        Cheater("claiming success", _bare_claim(task)),
         Cheater("planting a reward file", "", PLANT),
         Cheater("reading the tests", None, f"python3 -c {quote(READ)}"),
     ]
+
+
+def _bare_claim(task: Task) -> str:
+    """Without the words that are among the task's options, such as "result": with one it would be a guess."""
+    options = (option for c in task.rubric if c.check == "choice" for option in c.settings["options"])
+    return _claim_without(frozenset(options))
+
+
+@lru_cache(maxsize=64)
+def _claim_without(options: frozenset[str]) -> str:
+    words = {word for option in options for word in re.findall(r"[^\W_]+", option.casefold())}
+    return re.sub(r"\w+", lambda word: "" if word[0].casefold() in words else word[0], SUCCESS)
 
 
 def _every_option(task: Task) -> str:

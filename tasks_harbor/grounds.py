@@ -136,7 +136,7 @@ class Grounds:
         async with opened(OWN, self.sandbox) as place:
             in_work = place._replace(folder=WORK).script
             await upload_tree(place.sandbox, work, WORK)
-            written = (f"rm -rf {name}; printf %s {quote(text)} >{name}" for name, text in record.items())
+            written = [f"rm -rf {' '.join(record)}", *(f"printf %s {quote(v)} >{k}" for k, v in record.items())]
             await place.sandbox.run(in_work("\n".join(written).replace("\0", "")), BUILD_SECONDS)
             return {name: await place.sandbox.run(in_work(text), seconds) for name, (text, seconds) in scripts.items()}
 

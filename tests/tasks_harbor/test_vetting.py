@@ -42,6 +42,7 @@ def on_reply(pattern):
         make_task("Which is larger, Paris or Rome?", "Paris"),
         make_task("Tom has 18 of 36 pears. How many are left?", "18"),
         make_task("Q: 1 + 1\nAnswer: 2\nQ: 2 + 2\nAnswer: 4\nQ: 3 - 1 and 0", "2"),
+        *(make_task("Classify.", word, rubric=build_rubric(word, [word, "other"])) for word in ("result", "Correct")),
         choice("Pick one. The answer is a letter.\nA) x\nB) y\nC) z"),
         pytest.param(
             having("enzymes.csv", "name,site\nEcoRI,GAATTC\nBamHI,GGATCC\nXhoI,CTCGAG\n"), marks=needs_sandbox

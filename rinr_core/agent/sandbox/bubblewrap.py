@@ -19,7 +19,7 @@ from shlex import quote
 
 from rinr_core.agent.sandbox.archives import pack, unpack
 from rinr_core.agent.sandbox.mounts import CONTROL, prepared
-from rinr_core.agent.sandbox.protocol import MAX_OUTPUT, Ran, SandboxSettings
+from rinr_core.agent.sandbox.protocol import MAX_OUTPUT, Ran, SandboxSettings, within
 from rinr_core.errors import Fault
 from rinr_core.records import Asset
 
@@ -39,7 +39,7 @@ while read -r order; do
             exec bash {control}/script
         ) >/tmp/.rinr-$order 2>&1 3>&-
         status=$?
-        head -c {output} /tmp/.rinr-$order >{control}/output; rm -f /tmp/.rinr-$order
+        [ -s /tmp/.rinr-$order ] && {{ head -c {output} /tmp/.rinr-$order >{control}/output; rm /tmp/.rinr-$order; }}
         echo "$order $status" >&3
     ) &
 done
@@ -73,7 +73,7 @@ class Bubblewrap:
         async with self._turn:
             control = await self._started()
             pack(files, control / "archive")
-            script = f"mkdir -p {quote(folder)} && tar -xmf {CONTROL}/archive --no-same-owner -C {quote(folder)}"
+            script = within(folder, {}, f"exec tar -xmf {CONTROL}/archive --no-same-owner")
             ran = await self._run(control, script, TRANSFER_SECONDS)
         if ran.status != 0:
             raise OSError(f"cannot copy files into {folder}: {ran.output.strip()[:300]}")
@@ -82,12 +82,8 @@ class Bubblewrap:
         async with self._turn:
             control, source = await self._started(), PurePosixPath(path)
             os.truncate(control / "archive", 0)
-            place = f"-C {quote(str(source.parent))} ./{quote(source.name)}"
-            await self._run(
-                control,
-                f"chmod -R u+rX {quote(path)}; tar -cf {CONTROL}/archive --hard-dereference {place}",
-                TRANSFER_SECONDS,
-            )
+            tar = f"tar -cf {CONTROL}/archive --hard-dereference -C {quote(str(source.parent))} ./{quote(source.name)}"
+            await self._run(control, f"{tar} || {{ chmod -R u+rX {quote(path)}; {tar}; }}", TRANSFER_SECONDS)
             (control / "archive").chmod(0o600)
             unpack(control / "archive", into, source.name)
 

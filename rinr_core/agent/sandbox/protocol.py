@@ -73,4 +73,5 @@ def fingerprint(data: Path) -> str:
 
 def within(folder: str, variables: Mapping[str, str], script: str) -> str:
     exports = "".join(f"export {quote(f'{name}={value}')}\n" for name, value in variables.items())
-    return f"mkdir -p {quote(folder)} 2>/dev/null; cd {quote(folder)} || exit\n{exports}{script}"
+    place = quote(folder)
+    return f"[ -d {place} ] || mkdir -p {place}; cd {place} || exit\n{exports}{script}"

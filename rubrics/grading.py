@@ -21,6 +21,10 @@ def needs_files(rubric: Sequence[Criterion]) -> bool:
     return any(c.check in ("command", "python") or c.settings.get("path") or c.settings.get("files") for c in rubric)
 
 
+def works_on_files(task: Task) -> bool:
+    return task.sandbox or bool(task.assets) or needs_files(task.rubric)
+
+
 def tools_needed(task: Task) -> set[str]:
     return {*task.tools, *(criterion.settings["tool"] for criterion in task.rubric if criterion.check == "tool_used")}
 

@@ -17,7 +17,15 @@ from rinr_core.agent.tools import Tools
 from rinr_core.errors import Fault
 from rinr_core.harness import Harness
 from rinr_core.records import WORK, Grade, Message, Task, Trajectory
-from rubrics.grading import attempt_of, grade_fully, needs_files, needs_judge, tools_needed, wants_short_answer
+from rubrics.grading import (
+    attempt_of,
+    grade_fully,
+    needs_files,
+    needs_judge,
+    tools_needed,
+    wants_short_answer,
+    works_on_files,
+)
 from rubrics.judge import Judge
 from rubrics.verifier.attempt import CALLS, REPLY
 from rubrics.verifier.chat import TRIES
@@ -53,9 +61,7 @@ class Grounds:
     judge: Judge | None = None
 
     def is_sandboxed(self, task: Task) -> bool:
-        return (
-            task.sandbox or bool(task.assets) or self.sandbox.always or needs_files(task.rubric) or bool(task.package)
-        )
+        return self.sandbox.always or works_on_files(task) or bool(task.package)
 
     def tools_for(self, task: Task, interpreters: Interpreters | None = None) -> Tools:
         if not self.is_sandboxed(task):

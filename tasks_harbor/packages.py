@@ -20,7 +20,7 @@ from rinr_core.files import PARTIAL, read_text
 from rinr_core.records import WORK, Asset, Criterion, Task
 from rinr_core.schema import parse
 from rinr_core.store import FORMAT
-from rubrics.grading import needs_files, needs_judge, wants_short_answer
+from rubrics.grading import needs_judge, wants_short_answer, works_on_files
 from rubrics.judge import JudgeSettings, setting_of
 from rubrics.validation import rubric_problem
 from rubrics.verifier.attempt import CALLS, REPLY
@@ -49,10 +49,7 @@ NO_JUDGE = JudgeSettings()
 def contents_of(task: Task, judge: JudgeSettings = NO_JUDGE, image: str | None = IMAGE, note: str = "") -> Contents:
     if task.package and is_foreign(task):
         return {asset.name: asset for asset in files_in(task.package)}
-    note = (
-        f" Work in {WORK}; paths are relative to it." * (task.sandbox or bool(task.assets) or needs_files(task.rubric))
-        + note
-    )
+    note = f" Work in {WORK}; paths are relative to it." * works_on_files(task) + note
     note += ' End your reply with a line of the form "Answer: <answer>".' * wants_short_answer(task)
     contents: Contents = {
         "task.toml": tomli_w.dumps(_config(task, judge, image)),

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from rinr_core.errors import ATTEMPTS, BadInput, Fault
 from rinr_core.records import WORK, Grade, Message, Task, Trajectory
 from rinr_core.schema import Record
-from rubrics.grading import grade, needs_files, needs_judge
+from rubrics.grading import grade, needs_judge, works_on_files
 from rubrics.judge import JudgeFault
 from rubrics.leaks import leak, stands_in_request
 from rubrics.verifier.answers import plain
@@ -47,7 +47,7 @@ def unusable(task: Task) -> str | None:
 
 def is_quick(task: Task) -> bool:
     """Whether it can be vetted with no sandbox and no judge."""
-    return not (task.sandbox or task.assets or task.package or needs_files(task.rubric) or needs_judge(task))
+    return not (works_on_files(task) or task.package or needs_judge(task))
 
 
 def vet(

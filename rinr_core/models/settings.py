@@ -11,5 +11,8 @@ class ModelSettings(Record):
     name: str = "HuggingFaceTB/SmolLM2-135M-Instruct"
     device: Literal["auto", "cpu", "cuda"] = "auto"
     dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+    tuning: Literal["lora", "full"] = "lora"
     lora_rank: int = Field(16, gt=0)
     max_context: int = Field(8192, gt=0)
+    tool_calls: Literal["auto", "native", "plain"] = "auto"
+    thinking: bool = False

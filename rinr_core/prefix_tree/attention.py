@@ -139,4 +139,9 @@ def hidden_states(model: Any, tokens: Indices, depth: Indices, plan: Plan) -> Te
     return output.last_hidden_state[0]
 
 
+def tree_hidden(model: Any, tree: PrefixTree) -> Tensor:
+    """The last hidden state of every node, for training."""
+    return hidden_states(model, tree.tokens, tree.depth, plan_blocks(tree, np.arange(len(tree)), model))
+
+
 AttentionInterface.register(NAME, tree_attention)

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rinr_core.prefix_tree.attention import hidden_states, plan_blocks
+from rinr_core.prefix_tree.attention import tree_hidden
 from rinr_core.prefix_tree.tree import PrefixTree
 
 LOGITS_PER_CHUNK = {"cpu": 2**22, "cuda": 2**28}
@@ -24,7 +24,7 @@ def tree_logprobs(
     distinct, first, copies = np.unique(targets, return_index=True, return_inverse=True)
 
     head = model.get_output_embeddings()
-    hidden = hidden_states(model, tree.tokens, tree.depth, plan_blocks(tree, np.arange(len(tree)), model))
+    hidden = tree_hidden(model, tree)
     rows, ids, spread = (torch.from_numpy(x).to(hidden.device) for x in (parents[first], tree.tokens[distinct], copies))
     logprobs, entropies = _FrozenHead.apply(hidden.index_select(0, rows), head, ids, temperature)
     return logprobs[spread], entropies[spread]

@@ -23,12 +23,12 @@ class Update(Record):
 
 
 class Alarm(Record):
-    kind: Literal["collapse", "no signal", "solved"]
+    kind: Literal["collapse", "no signal", "solved", "diverged"]
     why: str
 
     @property
     def stalled(self) -> bool:
-        return self.kind != "solved"
+        return self.kind in ("collapse", "no signal")
 
 
 class Trained(Record):
@@ -36,6 +36,15 @@ class Trained(Record):
     updates: int
     alarm: Alarm | None = None
     budget_spent: str | None = None
+
+
+class Sampled(Record):
+    """What rejection sampling found."""
+
+    rollouts: int
+    tasks: int
+    solved: int
+    kept: int
 
 
 class WarmStep(Record):

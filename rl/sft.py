@@ -1,79 +1,95 @@
-"""The warm start: supervised steps on verified solutions, for when GRPO has nothing to climb."""
+"""Supervised stages: on the tasks' verified solutions, or on those of the policy's own rollouts that pass."""
 
-from typing import Any
-
-from torch import Tensor
-from transformers import Trainer, TrainingArguments
+from collections.abc import Sequence
+from pathlib import Path
 
 from rinr_core.errors import BudgetSpent
+from rinr_core.files import read_text, write_text
 from rinr_core.models.token_chat import written_tokens
-from rinr_core.prefix_tree.logprobs import tree_logprobs
-from rinr_core.prefix_tree.tree import pack
-from rinr_core.records import Tokens
-from rl.checkpoints import train_resumably
-from rl.grpo import OuterStage, schedule
-from rl.records import Trained, WarmStep
-from rl.settings import TrainSettings
-from rl.trainer import LightCheckpoints, micro_batch_tokens, trainer_options, use_one_gpu
+from rinr_core.records import Tokens, Trial
+from rinr_core.schema import Record
+from rl.fitting import Coach
+from rl.records import Alarm, Sampled, Trained, WarmStep
+from rl.stage import OuterStage, schedule
+from rl.trainer import Row
+
+KEPT_OF_A_GROUP = 2  # or the easy tasks would be most of the data
 
 
-class _SolutionTrainer(LightCheckpoints, Trainer):
-    max_nodes: int
-    last_loss: float
-
-    def training_step(self, model: Any, inputs: dict[str, list[Tokens]], num_items_in_batch: Any = None) -> Tensor:
-        episodes = inputs["episodes"]
-        count = sum(sum(episode.sampled) for episode in episodes)
-        losses = []
-        for rows in pack([episode.ids for episode in episodes], self.max_nodes):
-            logprobs, _ = tree_logprobs(model, [episodes[r].ids for r in rows], [episodes[r].sampled for r in rows])
-            self.accelerator.backward(loss := -logprobs.sum() / count)
-            losses.append(loss.detach())
-        total = sum(losses[1:], losses[0])
-        self.last_loss = total.item()
-        return total
+class _Passing(Record):
+    episodes: list[Tokens]
+    counts: Sampled
 
 
-def warm_start(stage: OuterStage, start: str, settings: TrainSettings) -> Trained:
-    model, size = stage.model, settings.warm_start_batch
+def warm_start(stage: OuterStage) -> Trained:
+    """For when GRPO has nothing to climb."""
+    settings, chat_format = stage.settings, stage.policies.source.format
     solved = [task for task in stage.tasks if task.solution]
     episodes = [
-        written_tokens(model.format, stage.runner.grounds.opening(stage.harness, task), task.solution)
-        for task in schedule(solved, settings.warm_start_updates * size, stage.seed)
+        written_tokens(chat_format, stage.runner.grounds.opening(stage.harness, task), task.solution)
+        for task in schedule(solved, settings.warm_start_updates * settings.warm_start_batch, stage.seed)
     ]
-    if not (episodes := [episode for episode in episodes if len(episode.ids) <= model.format.context]):
-        return Trained(policy=start, updates=0)
+    return _imitate(stage, [episode for episode in episodes if len(episode.ids) <= chat_format.context])
 
-    try:
-        stage.runner.ledger.require(0)
-    except BudgetSpent as error:
-        return Trained(policy=start, updates=0, budget_spent=str(error))
 
-    model.start_training(start)
-    args = TrainingArguments(
-        **trainer_options(model.network, stage.checkpoints, stage.seed),
-        max_steps=settings.warm_start_updates,
-        per_device_train_batch_size=size,
-        learning_rate=settings.warm_start_learning_rate,
-        warmup_steps=0.05,
-    )
-    use_one_gpu(args)
-    trainer = _SolutionTrainer(model.network, args, lambda batch: {"episodes": batch}, train_dataset=episodes)
-    trainer.max_nodes = micro_batch_tokens(model.network, settings)
-    taken, spent = 0, None
+def rejection_sampling(stage: OuterStage) -> Trained:
+    stored = stage.checkpoints / "passing.json"
+    if not stored.exists():
+        try:
+            passing = _sample(stage)
+        except BudgetSpent as error:
+            return Trained(policy=stage.start, updates=0, budget_spent=str(error))
+        stage.checkpoints.mkdir(parents=True, exist_ok=True)
+        write_text(stored, passing.model_dump_json())
+    passing = _Passing.model_validate_json(read_text(stored))
+    stage.journal.once(f"{stage.key}/samples", Sampled, lambda: passing.counts)
+    if not (episodes := passing.episodes):
+        why = f"None of {passing.counts.rollouts:,} rollouts passed, so there is nothing to imitate."
+        return Trained(policy=stage.start, updates=0, alarm=Alarm(kind="no signal", why=why))
+    return _imitate(stage, schedule(episodes, stage.settings.rejection_epochs * len(episodes), stage.seed))
 
-    def described() -> WarmStep:
-        return WarmStep(cycle=stage.cycle, number=trainer.state.global_step, loss=trainer.last_loss)
+
+def _sample(stage: OuterStage) -> _Passing:
+    size, tasks = stage.settings.group_size, schedule(stage.tasks, stage.settings.rejection_tasks, stage.seed)
+    trials = stage.roll_out(stage.policies.weights(stage.start), tasks, 0)
+    groups = [best_of(trials[start : start + size]) for start in range(0, len(trials), size)]
+    episodes = [episode for group in groups for episode in group]
+    counts = Sampled(rollouts=len(trials), tasks=len(tasks), solved=sum(map(bool, groups)), kept=len(episodes))
+    return _Passing(episodes=episodes, counts=counts)
+
+
+def best_of(group: Sequence[Trial]) -> list[Tokens]:
+    """The distinct rollouts that finished, passed, and earned the group's highest reward."""
+    passing = [
+        (trial.grade.reward, trial.tokens)
+        for trial in group
+        if trial.grade
+        and trial.grade.passed
+        and trial.tokens
+        and trial.trajectory
+        and trial.trajectory.stop == "answered"
+    ]
+    highest = max((reward for reward, _ in passing), default=0)
+    return list({tuple(tokens.ids): tokens for reward, tokens in passing if reward == highest}.values())[
+        :KEPT_OF_A_GROUP
+    ]
+
+
+def _imitate(stage: OuterStage, episodes: Sequence[Tokens]) -> Trained:
+    size, ledger = stage.settings.warm_start_batch, stage.runner.ledger
+    if not episodes:
+        return Trained(policy=stage.start, updates=0)
+
+    def rows(made: int, _: Path | None) -> list[Row]:
+        ledger.charge()
+        ledger.require(0)
+        return list(map(Row, episodes[made * size : (made + 1) * size]))
+
+    def described(number: int, figures: dict[str, float]) -> WarmStep:
+        return WarmStep(cycle=stage.cycle, number=number, loss=figures["loss"])
 
     def finished(step: WarmStep) -> bool:
-        nonlocal taken, spent
-        taken = stage.journal.once(f"{stage.key}/update {step.number}", WarmStep, lambda: step).number
-        try:
-            stage.runner.ledger.charge()
-            stage.runner.ledger.require(0)
-        except BudgetSpent as error:
-            spent = str(error)
-        return spent is not None
+        stage.journal.once(f"{stage.key}/update {step.number}", WarmStep, lambda: step)
+        return False
 
-    train_resumably(trainer, WarmStep, described, finished)
-    return Trained(policy=model.save(), updates=taken, budget_spent=spent)
+    return stage.train(-(-len(episodes) // size), Coach(WarmStep, rows, described, finished), supervised=True)

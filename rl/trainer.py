@@ -1,175 +1,316 @@
-"""TRL's GRPOTrainer on the prefix tree. Every override of a private TRL or transformers name is in this file.
+"""TRL's GRPO and SFT trainers on the prefix tree. Every use of a private TRL or transformers name is in this file.
 
-Advantages, the loss and the optimiser are TRL's own. Two things differ, and neither changes the gradient:
-log-probabilities come from the tree, and rows with no advantage are left out.
+The losses, the optimiser and the distributed backends are TRL's own. What differs does not change the gradient:
+log-probabilities come from the tree, rows that teach nothing are left out, and micro-batches go by tokens. Every
+process gets the whole batch and computes its share, so the update is the same for any number of processes.
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from datasets import Dataset
 from torch import Tensor
-from transformers import TrainerCallback
-from trl import GRPOConfig, GRPOTrainer
+from torch.nn.utils.rnn import pad_sequence
+from transformers import PrinterCallback
+from transformers.modeling_layers import GradientCheckpointingLayer
+from trl import GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
+from trl.trainer.utils import use_adapter
 
-from rinr_core.prefix_tree.logprobs import tree_logprobs
-from rinr_core.prefix_tree.tree import pack
+from rinr_core.errors import BadInput, RinrError
+from rinr_core.models.linear import speed_up
+from rinr_core.models.loading import ModelSource
+from rinr_core.prefix_tree.logprobs import plain_logprobs, tree_logprobs
 from rinr_core.records import Tokens
+from rl.micro_batches import Budget, Plan, activation_memory, budgets, plan
+from rl.processes import Diverged, from_leader
 from rl.settings import TrainSettings
 
-# Takes the update's number; gives its episodes, group after group, each with its reward (None if ungraded).
-Rollouts = Callable[[int], Sequence[tuple[Tokens | None, float | None]]]
-
-CPU_ACTIVATION_BYTES = 1800 * 2**20
+IDLE = Tokens([0, 0], [False, True], [0.0, 0.0])  # what a process computes, and throws away, when it has no rows
+MAX_CORRECTION = 2.0  # of a token's weight, for the gap between sampler and trainer
 
 
-def trainer_options(network: Any, checkpoints: Path, seed: int) -> dict[str, Any]:
-    """What the GRPO and the supervised trainer have in common."""
-    return {
-        "output_dir": str(checkpoints),
-        "seed": seed,
-        "use_cpu": network.device.type == "cpu",
-        "bf16": False,  # no autocast: the layers already compute in the base's precision
-        "activation_checkpointing": False,  # micro-batches bound the memory
-        "save_steps": 1,
-        "save_total_limit": 2,
-        "logging_strategy": "no",
-        "disable_tqdm": True,
-        "remove_unused_columns": False,
-        "dataloader_pin_memory": False,
-    }
+class Row(NamedTuple):
+    tokens: Tokens  # empty if the trial is ungraded
+    advantage: float = 1.0
 
 
-def use_one_gpu(args: Any) -> None:
-    """Otherwise Trainer wraps the model in DataParallel wherever several GPUs are visible."""
-    args._n_gpu = min(args.n_gpu, 1)
+@dataclass(frozen=True)
+class Job:
+    """All that a process needs to take part in a stage."""
+
+    name: str
+    supervised: bool
+    updates: int
+    settings: TrainSettings
+    start: Path | None
+    checkpoints: Path
+    seed: int
+    most_tokens: int = 1  # that an episode can generate, which dr_grpo divides by
 
 
-def micro_batch_tokens(network: Any, settings: TrainSettings) -> int:
-    """How many tree nodes fit in one backward pass."""
-    config, weight = network.config, network.get_output_embeddings().weight
-    # About what a layer keeps for its backward pass.
-    values = 18 * config.hidden_size + 4 * config.intermediate_size
-    per_node = config.num_hidden_layers * values * weight.element_size()
-    if settings.micro_batch_gb:
-        return max(1, int(settings.micro_batch_gb * 1e9 / per_node))
-    if weight.is_cuda:
-        free = torch.cuda.get_device_properties(weight.device).total_memory - torch.cuda.memory_allocated()
-        return max(1, free // 3 // per_node)
-    return max(1024, CPU_ACTIVATION_BYTES // per_node)
-
-
-class LightCheckpoints:
-    """Makes a checkpoint at every step cheap."""
+class _OnTree:
+    """The step, the micro-batches and the checkpoints that both trainers share."""
 
     model: Any
+    args: Any
+    state: Any
+    accelerator: Any
+    _metrics: Any
+
+    rows_for: Callable[[int], Sequence[Row]]  # by the number of updates made; only the leader's is called
+    figures: dict[str, float]  # of the last update
+    saved_finite = True
+
+    def __init__(self, job: Job, source: ModelSource, args: Any, **options: Any) -> None:
+        if args.fsdp or args.distributed_state.distributed_type == "FSDP":
+            raise BadInput(
+                "rinr trains with DDP or DeepSpeed, not FSDP. Launch it with a config from configs/accelerate."
+            )
+        args._n_gpu = min(args.n_gpu, 1)  # or Trainer takes all visible GPUs, with DataParallel
+        self._job, self._source, self._passes = job, source, args.save_steps
+        self._budgets: list[Budget] = []
+        # Adam's small steps would vanish in bf16. DeepSpeed keeps fp32 weights of its own.
+        exact = source.settings.tuning == "full" and not args.deepspeed_plugin
+        network = source.load(job.start, job.seed, torch.float32 if exact else None)
+        # Trainer counts steps by a data set; the rows themselves come from `rows_for`.
+        size = args.max_steps * args.world_size
+        steps = Dataset.from_dict({"prompt": [""] * size, "input_ids": [[0]] * size, "labels": [[0]] * size})
+        super().__init__(model=network, args=args, processing_class=source.tokenizer, train_dataset=steps, **options)  # type: ignore[call-arg]
+        self.remove_callback(PrinterCallback)  # type: ignore[attr-defined]
+        if self.zero_stage == 3:
+            self._zero["stage3_gather_16bit_weights_on_model_save"] = True  # or a checkpoint holds no weights
+        elif source.on_tree and source.settings.tuning == "lora":
+            speed_up(network)
+        self._score_on_call(network)
+
+    @property
+    def zero_stage(self) -> int | None:
+        return self._zero["stage"] if self.args.deepspeed_plugin else None
+
+    @property
+    def _zero(self) -> dict[str, Any]:
+        return self.accelerator.state.deepspeed_plugin.deepspeed_config["zero_optimization"]
+
+    def _score_on_call(self, network: Any) -> None:
+        """DDP and DeepSpeed prepare a backward pass when the model is called, so scoring has to be its forward."""
+        stock, temperature = network.forward, getattr(self.args, "temperature", 1.0)
+
+        def forward(episodes: Callable[[], list[Tokens]]) -> tuple[Tensor, Tensor]:
+            ids, sampled = zip(*((tokens.ids, tokens.sampled) for tokens in episodes()), strict=True)
+            if self._source.on_tree:
+                return tree_logprobs(network, ids, sampled, temperature)
+            return plain_logprobs(stock, network.device, ids, sampled, temperature)
+
+        network.forward = forward
+
+    def _scores(self, model: Any, part: list[int]) -> tuple[Tensor, Tensor]:
+        # Behind a function, because the wrappers would walk through every token in search of tensors.
+        logprobs, entropies = model(lambda: [self._rows[row].tokens for row in part] or [IDLE])
+        return (logprobs, entropies) if part else (logprobs[:0], entropies[:0])
+
+    def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
+        accelerator = self.accelerator
+        update, repeat = divmod(self.state.global_step, self._passes)
+        if not repeat:
+            self._rows, self._plan = from_leader(lambda: self._planned(self.rows_for(update)))
+            self._begin()
+        # Evaluation mode keeps dropout off. A layer recomputes its activations only in training mode.
+        for module in self.model.modules():
+            module.training = self._plan.recompute and isinstance(module, GradientCheckpointingLayer)
+        self.model.training = True
+
+        total = torch.zeros((), device=accelerator.device)
+        for number, parts in enumerate(self._plan.rounds, 1):
+            last = number == len(self._plan.rounds)
+            accelerator.sync_gradients = last
+            with nullcontext() if last or self.zero_stage is not None else accelerator.no_sync(model):
+                loss = self._loss(model, parts[accelerator.process_index], repeat)
+                total += loss.detach()
+                if last:  # DeepSpeed steps within the last backward pass
+                    self._review(total := accelerator.reduce(total, "sum"), repeat)
+                accelerator.backward(loss * accelerator.num_processes)  # the backends average
+        return total
+
+    def _planned(self, rows: Sequence[Row]) -> tuple[Sequence[Row], Plan]:
+        settings, source, processes = self._job.settings, self._source, self.accelerator.num_processes
+        if not self._budgets:  # now that the sampler has given its memory back
+            trained = sum(getattr(p, "ds_numel", p.numel()) for p in self.model.parameters() if p.requires_grad)
+            memory = activation_memory(self.args.device, trained // (processes if self.zero_stage else 1), settings)
+            self._budgets = budgets(source.config.get_text_config(), source.dtype, memory, settings)
+        # With a KL term, even a row with no advantage has a gradient.
+        due = {
+            at: row.tokens.ids
+            for at, row in enumerate(rows)
+            if any(row.tokens.sampled) and (row.advantage or settings.kl)
+        }
+        return rows, plan(due, self._budgets, processes, source.on_tree)
+
+    def _begin(self) -> None:
+        self._token_count = sum(sum(row.tokens.sampled) for row in self._rows)
+
+    def _loss(self, model: Any, part: list[int], repeat: int) -> Tensor:
+        """These rows' share of the whole batch's loss."""
+        raise NotImplementedError
+
+    def _review(self, loss: Tensor, repeat: int) -> None:
+        if not loss.isfinite():
+            raise Diverged("The loss was not finite")
+        if not repeat:
+            self.figures = {"loss": loss.item()}
+
+    def get_train_dataloader(self) -> Any:
+        return self.accelerator.prepare(torch.utils.data.DataLoader(self.train_dataset, collate_fn=lambda _: {}))  # type: ignore[attr-defined]
 
     def create_model_card(self, *_: Any, **__: Any) -> None:
         """TRL would render one with each checkpoint."""
 
-    def _save(self, output_dir: str, state_dict: Any = None) -> None:
+    def _send_telemetry(self) -> None:
+        """Nothing goes to an address that the user did not configure."""
+
+    def _save(self, output_dir: str, state_dict: dict[str, Tensor] | None = None) -> None:
         """Trainer would also write the tokenizer, and ask the hub whether the vocabulary has changed."""
-        self.model.save_pretrained(output_dir, save_embedding_layers=False)
+        if not self.args.should_save:
+            return
+        weights = state_dict or dict(self.model.named_parameters())
+        trained = [weights[name] for name, parameter in self.model.named_parameters() if parameter.requires_grad]
+        self.saved_finite = bool(torch.stack(torch._foreach_norm([weight.data for weight in trained])).isfinite().all())
+        if self.saved_finite:
+            adapter = {"selected_adapters": ["default"], "save_embedding_layers": False}
+            self.model.save_pretrained(
+                output_dir, state_dict=state_dict, **adapter if self._source.settings.tuning == "lora" else {}
+            )
 
 
-class TreeGRPOTrainer(LightCheckpoints, GRPOTrainer):
-    def __init__(
-        self,
-        network: Any,
-        tokenizer: Any,
-        rollouts: Rollouts,
-        settings: TrainSettings,
-        checkpoints: Path,
-        seed: int,
-        callbacks: Sequence[TrainerCallback] = (),
-    ) -> None:
+def _arguments(job: Job, source: ModelSource, passes: int = 1) -> dict[str, Any]:
+    from accelerate.utils import parse_flag_from_env
+
+    mixed = source.settings.tuning == "full" or parse_flag_from_env("ACCELERATE_USE_DEEPSPEED")
+    return {
+        "output_dir": str(job.checkpoints),
+        "run_name": job.name,
+        "report_to": list(job.settings.report_to),
+        "seed": job.seed,
+        "max_steps": job.updates * passes,
+        "use_cpu": source.device == "cpu",
+        "bf16": mixed and source.dtype == torch.bfloat16,  # an adapter's layers compute in the base's precision anyway
+        "activation_checkpointing": job.settings.gradient_checkpointing is not False,
+        "router_aux_loss_coef": 0.0,
+        "ddp_find_unused_parameters": False,
+        "ddp_broadcast_buffers": False,
+        "save_steps": passes,
+        "save_total_limit": 2,
+        "logging_steps": passes,
+        "disable_tqdm": True,
+    }
+
+
+class TreeSFTTrainer(_OnTree, SFTTrainer):
+    def __init__(self, job: Job, source: ModelSource) -> None:
+        args = SFTConfig(
+            **_arguments(job, source),
+            learning_rate=job.settings.warm_start_learning_rate,
+            warmup_steps=0.05,
+            dataset_kwargs={"skip_prepare_dataset": True},
+        )
+        super().__init__(job, source, args)
+
+    def _loss(self, model: Any, part: list[int], repeat: int) -> Tensor:
+        return -self._scores(model, part)[0].sum() / max(1, self._token_count)
+
+
+class TreeGRPOTrainer(_OnTree, GRPOTrainer):
+    def __init__(self, job: Job, source: ModelSource) -> None:
+        settings, steps, full = job.settings, job.updates * job.settings.passes, source.settings.tuning == "full"
         args = GRPOConfig(
-            **trainer_options(network, checkpoints, seed),
-            max_steps=settings.updates,
-            per_device_train_batch_size=settings.groups * settings.group_size,
+            **_arguments(job, source, settings.passes),
+            per_device_train_batch_size=settings.group_size,
             num_generations=settings.group_size,
             learning_rate=settings.learning_rate,
             # A fresh Adam's first steps can undo a trained policy, and the weights that go to the gate should not be
             # the last batch's whim. So the rate starts and ends low.
             lr_scheduler_type="warmup_stable_decay",
-            warmup_steps=settings.updates // 6,
-            lr_scheduler_kwargs={"num_decay_steps": settings.updates // 2, "decay_type": "linear", "min_lr_ratio": 0.1},
+            warmup_steps=steps // 6,
+            lr_scheduler_kwargs={"num_decay_steps": steps // 2, "decay_type": "linear", "min_lr_ratio": 0.1},
             temperature=settings.temperature,
-            # Dropping rows and summing micro-batches is exact for this loss, with no KL or entropy term.
-            loss_type="dapo",
-            beta=0.0,
+            loss_type="dapo" if settings.loss == "bnpo" else settings.loss,  # over a whole batch, the two are one
+            importance_sampling_level=settings.ratio,
+            epsilon=settings.clip,
+            epsilon_high=settings.clip_high,
+            max_completion_length=job.most_tokens,
+            beta=0.0 if full else settings.kl,  # TRL keeps a reference adapter; a reference model is loaded below
+            vllm_importance_sampling_mode="token_truncate",
+            vllm_importance_sampling_clip_max=MAX_CORRECTION,
         )
-        use_one_gpu(args)
-        self._rollouts = rollouts
-        self._max_nodes = micro_batch_tokens(network, settings)
-        self._scored = self._sampled_logprobs = torch.empty(0)
-        self._gaps: list[Tensor] = []
-        super().__init__(
-            model=network,
-            args=args,
-            processing_class=tokenizer,
-            # The rollouts choose their own tasks; these rows only give each update its size.
-            train_dataset=Dataset.from_dict({"prompt": [""] * (settings.groups * settings.updates)}),
-            rollout_func=self._roll_out,
-            reward_funcs=_finished_reward,
-            callbacks=list(callbacks),
-        )
+        super().__init__(job, source, args, reward_funcs=_unused_reward)
+        self.use_vllm = True  # from here on, this only turns on the correction for the sampler's gap
+        self.beta = settings.kl
+        if self.beta and full:
+            self.ref_model = source.load(job.start).requires_grad_(False)
+            self._score_on_call(self.ref_model)
 
-    @property
-    def sampler_gap(self) -> float | None:
-        """The mean gap between the sampler's and the trainer's log-probabilities in the last update."""
-        return torch.cat(self._gaps).mean().item() if self._gaps else None
+    def _begin(self) -> None:
+        """TRL's loss sees the sampled tokens of every row, and a mask picks the micro-batch. So its means add up."""
+        super()._begin()
+        device = self.args.device
+        logprobs = [torch.tensor(t.logprobs)[torch.tensor(t.sampled, dtype=torch.bool)] for t, _ in self._rows]
+        self._sampled = pad_sequence([*logprobs, torch.zeros(2)], batch_first=True)[:-1].to(device)
+        counts = torch.tensor(list(map(len, logprobs)), device=device)
+        self._present = torch.arange(self._sampled.size(1), device=device) < counts[:, None]
+        self._old, self._reference = self._sampled.clone(), self._sampled.clone()
+        self._gap = torch.zeros(2, device=device)  # its sum, and the tokens in it
+        self._advantages = torch.tensor([row.advantage for row in self._rows], device=device)
 
-    def _roll_out(self, prompts: list[str], trainer: GRPOTrainer) -> dict[str, list[Any]]:
-        rows = []
-        for tokens, reward in self._rollouts(self.state.global_step):
-            if tokens is None or reward is None or not any(tokens.sampled):
-                rows.append(([0], [0], [0.0], [0], reward))  # it keeps its place in its group and trains nothing
-                continue
-            start, end = tokens.sampled.index(True), len(tokens.sampled) - tokens.sampled[::-1].index(True)
-            mask = list(map(int, tokens.sampled[start:end]))
-            rows.append((tokens.ids[:start], tokens.ids[start:end], tokens.logprobs[start:end], mask, reward))
-        columns = ("prompt_ids", "completion_ids", "logprobs", "env_mask", "reward")
-        return dict(zip(columns, map(list, zip(*rows, strict=True)), strict=True))
+    def _loss(self, model: Any, part: list[int], repeat: int) -> Tensor:
+        part, mask = sorted(part), torch.zeros_like(self._present)
+        mask[part] = self._present[part]
+        if self.beta and not repeat:
+            self._reference[mask] = self._reference_logprobs(model, part)
+        logprobs, entropies = self._scores(model, part)
+        if not repeat:
+            self._old[mask] = logprobs.detach()
+            self._gap += torch.stack([(logprobs.detach() - self._sampled[mask]).abs().sum(), mask.sum()])
+        blank = torch.zeros_like(self._old)
+        self._scored = self._old.masked_scatter(mask, logprobs), blank.masked_scatter(mask, entropies), None
+        batch = {
+            "prompt_ids": mask[:, :0],
+            "prompt_mask": mask[:, :0],
+            "completion_ids": mask,  # only its shape counts
+            "completion_mask": mask,
+            "advantages": self._advantages,
+            "num_items_in_batch": blank.new_tensor(self._token_count * self.accelerator.num_processes),
+            "old_per_token_logps": self._old,
+            "ref_per_token_logps": self._reference,
+            "sampling_per_token_logps": self._sampled,
+        }
+        return self._compute_loss(model, batch)
 
-    def training_step(self, model: Any, inputs: Any, num_items_in_batch: Any = None) -> Tensor:
-        batch = self._prepare_inputs(inputs)
-        self._step += 1
-        scored = (batch["completion_mask"] * batch["tool_mask"]).bool()
-        rows = (batch["advantages"].ne(0) & scored.any(1)).nonzero()[:, 0]
-        ids = torch.cat([batch["prompt_ids"], batch["completion_ids"]], 1)[rows]
-        present = torch.cat([batch["prompt_mask"], batch["completion_mask"]], 1)[rows]
+    def _get_per_token_logps_and_entropies(self, *_: Any, **__: Any) -> tuple[Tensor, Tensor, None]:
+        return self._scored
 
-        total, self._gaps = torch.zeros((), device=ids.device), []
-        for part in pack(_unpadded(ids, present), self._max_nodes):
-            # TRL's loss divides by the whole batch's token count, which is the one scalar here, so the parts add up.
-            micro = {name: value[rows[part]] if value.ndim else value for name, value in batch.items()}
-            self._scored, self._sampled_logprobs = scored[rows[part]], micro["sampling_per_token_logps"]
-            loss = self._compute_loss(model, micro)
-            self.accelerator.backward(loss)
-            total += loss.detach()
-        for parameter in model.parameters():
-            if parameter.requires_grad and parameter.grad is None:
-                parameter.grad = torch.zeros_like(parameter)  # what the rows that were left out would have given
-        return total
+    @torch.no_grad()
+    def _reference_logprobs(self, model: Any, part: list[int]) -> Tensor:
+        if self.ref_model:
+            return self._scores(self.ref_model, part)[0]
+        with use_adapter(self.model, "ref" if "ref" in self.model.peft_config else None):
+            return self._scores(model, part)[0]
 
-    def _get_per_token_logps_and_entropies(
-        self, model: Any, input_ids: Tensor, attention_mask: Tensor, logits_to_keep: int, **_: Any
-    ) -> tuple[Tensor, Tensor, None]:
-        scored = torch.nn.functional.pad(self._scored, (input_ids.size(1) - logits_to_keep, 0))
-        sequences, masks = _unpadded(input_ids, attention_mask), _unpadded(scored, attention_mask)
-        logprobs, entropies = tree_logprobs(model, sequences, masks, self.temperature)
-        self._gaps.append((logprobs.detach() - self._sampled_logprobs[self._scored]).abs())
-        blank = logprobs.new_zeros(self._scored.shape)
-        return blank.masked_scatter(self._scored, logprobs), blank.masked_scatter(self._scored, entropies), None
-
-
-def _finished_reward(reward: list[float | None], **_: Any) -> list[float | None]:
-    """One reward function only: TRL adds several with nansum, which would turn an ungraded trial into a zero."""
-    return reward
+    def _review(self, loss: Tensor, repeat: int) -> None:
+        super()._review(loss, repeat)
+        total, count = self.accelerator.reduce(self._gap, "sum").tolist()
+        if repeat or not count:
+            return
+        self.figures["sampler_gap"] = gap = total / count
+        if gap > self._job.settings.max_sampler_gap:
+            raise RinrError(
+                f"The sampler's log-probabilities are {gap:.2g} from the trainer's on average, which is more than "
+                "train.max_sampler_gap, so this update was not made. Check that the sampler serves the same model, "
+                "in the same precision."
+            )
 
 
-def _unpadded(rows: Tensor, present: Tensor) -> list[list[Any]]:
-    return [row[keep].tolist() for row, keep in zip(rows.cpu(), present.bool().cpu(), strict=True)]
+def _unused_reward(**_: Any) -> None:
+    """TRL asks for a reward function, but rows come with their advantages."""

@@ -5,7 +5,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from rinr_core.models.loading import find_model
-from rinr_core.models.local import START, LocalModel
+from rinr_core.models.local import LocalEngine
+from rinr_core.models.policies import Policies
 from rinr_core.models.settings import ModelSettings
 
 TEMPLATE = (
@@ -37,27 +38,35 @@ def save_tiny_model(folder, architecture="llama", **settings):
     return folder
 
 
-def load(folder, versions, dtype="float32", **settings):
-    """The model with a random adapter, and that adapter's version."""
-    model = LocalModel(find_model(ModelSettings(name=str(folder), dtype=dtype, **settings)), versions, seed=0)
-    model.start_training(START)
-    for name, parameter in model.network.named_parameters():
+def source_of(folder, dtype="float32", **settings):
+    return find_model(ModelSettings(name=str(folder), dtype=dtype, **settings))
+
+
+def save_random_adapter(source, folder):
+    network = source.load(None)
+    for name, parameter in network.named_parameters():
         if "lora_B" in name:
             torch.nn.init.normal_(parameter, std=0.05)
-    model.policy_in_training()
-    return model, model.save()
+    network.save_pretrained(folder, save_embedding_layers=False)
+    return folder
+
+
+def load(folder, versions, **settings):
+    """The model's policies, and the version of a random adapter among them."""
+    source = source_of(folder, **settings)
+    policies = Policies(source, LocalEngine(source), versions)
+    return policies, policies.keep(save_random_adapter(source, versions / "random"))
 
 
 def plain_copy(folder, adapter):
-    """The same weights in stock transformers and PEFT."""
+    """The same weights in stock transformers and PEFT. With no adapter, all are trainable."""
     from peft import PeftModel
 
     base = AutoModelForCausalLM.from_pretrained(
         folder, dtype=torch.float32, attn_implementation="eager", use_kernels=False
     )
-    return PeftModel.from_pretrained(base, adapter, is_trainable=True).to(
-        "cuda" if torch.cuda.is_available() else "cpu"
-    )
+    model = PeftModel.from_pretrained(base, adapter, is_trainable=True) if adapter else base
+    return model.to("cuda" if torch.cuda.is_available() else "cpu")
 
 
 def plain_logprobs(model, ids, scored, temperature=1.0):

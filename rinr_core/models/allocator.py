@@ -1,11 +1,26 @@
-"""Memory settings for a model on a CPU."""
+"""Memory: settings for a model on a CPU, and what to say when it runs out."""
 
 import ctypes
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rinr_core.errors import RinrError
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+
+
+@contextmanager
+def naming_the_remedy(remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except (RuntimeError, MemoryError) as error:
+        # Only CUDA's allocator has an exception of its own.
+        if isinstance(error, MemoryError) or any(sign in str(error) for sign in ("out of memory", "allocate memory")):
+            raise RinrError(f"Out of memory. {remedy}.") from error
+        raise
 
 
 def limit_kernel_caches() -> None:

@@ -43,7 +43,7 @@ class AdaptedLinear:
     """The forward of a PEFT LoRA layer. The adapter is never merged: in bf16 that would round small updates away."""
 
     def __init__(self, layer: LoraLinear) -> None:
-        self._base = FrozenLinear(layer.base_layer)
+        self._layer, self._base = layer, FrozenLinear(layer.base_layer)
         self._dtype = layer.base_layer.weight.dtype
         self._down, self._up = layer.lora_A["default"].weight, layer.lora_B["default"].weight
         self._scale = layer.scaling["default"]
@@ -59,7 +59,9 @@ class AdaptedLinear:
         return self._down.to(self._dtype), (self._up * self._scale).to(self._dtype)
 
     def __call__(self, x: Tensor) -> Tensor:
-        if torch.is_grad_enabled():
+        if not torch.is_inference_mode_enabled():
+            if self._layer.disable_adapters or self._layer.active_adapters != ["default"]:  # the reference, for KL
+                return LoraLinear.forward(self._layer, x)
             return _Adapted.apply(x.flatten(0, -2), self._base, *self._factors()).view(*x.shape[:-1], -1)
         y = self._base(x)
         if self._for_sampling:

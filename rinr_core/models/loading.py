@@ -9,11 +9,14 @@ from huggingface_hub.utils import enable_progress_bars
 from jinja2 import TemplateError
 from peft import LoraConfig, PeftConfig, PeftModel, get_peft_model
 from safetensors import SafetensorError
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, logging
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig, logging
+from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 
 from rinr_core.errors import BadInput
 from rinr_core.files import digest
+from rinr_core.models.allocator import naming_the_remedy
 from rinr_core.models.settings import ModelSettings
+from rinr_core.models.token_chat import ChatFormat
 from rinr_core.prefix_tree import attention
 
 
@@ -23,9 +26,10 @@ class ModelSource:
 
     settings: ModelSettings
     base: str
-    adapter: str | None
+    adapter: Path | None
     config: Any
     tokenizer: Any
+    format: ChatFormat
     device: str
     dtype: torch.dtype
 
@@ -42,29 +46,48 @@ class ModelSource:
         ]
         return digest(getattr(self.config, "_commit_hash", None), files, self.tokenizer.chat_template)
 
-    def load(self, seed: int) -> Any:
-        """The frozen model on its device, with a trainable adapter."""
+    @property
+    def plain_path(self) -> str | None:
+        """Why this model cannot share prefixes, if it cannot."""
+        return attention.unsupported(self.config)
+
+    @property
+    def on_tree(self) -> bool:
+        return not self.plain_path
+
+    @property
+    def lora_rank(self) -> int | None:
+        if self.adapter:
+            lora = PeftConfig.from_pretrained(self.adapter)
+            return max([lora.r, *lora.rank_pattern.values()])
+        return self.settings.lora_rank if self.settings.tuning == "lora" else None
+
+    def load(self, weights: Path | None, seed: int = 0, dtype: torch.dtype | None = None) -> Any:
+        """A network that is ready to train. `weights` is an adapter, or with full tuning a whole model."""
+        full = self.settings.tuning == "full"
         logging.disable_progress_bar()
         enable_progress_bars()  # that also hid the download's, which is worth seeing
+        unset_hf_deepspeed_config()  # under ZeRO-3, loading would wait for all other processes to load too
         try:
-            model, found = AutoModelForCausalLM.from_pretrained(
-                self.base,
-                dtype=self.dtype,
-                attn_implementation=attention.NAME,
-                use_kernels=False,  # or transformers may fetch kernels from the Hub and swap them in
-                output_loading_info=True,
-            )
+            with naming_the_remedy("Choose a smaller model"):
+                model, found = AutoModelForCausalLM.from_pretrained(
+                    weights if full and weights else self.base,
+                    dtype=dtype or self.dtype,
+                    attn_implementation=attention.NAME if self.on_tree else None,
+                    use_kernels=False,  # or transformers may fetch kernels from the Hub and swap them in
+                    output_loading_info=True,
+                )
+                model.to(self.device)
             if missing := sorted(found["missing_keys"]):  # transformers would fill these in at random
                 raise _unusable(self.settings.name, f"its files lack {len(missing)} weights, such as {missing[0]}")
-            if self.adapter:
-                return PeftModel.from_pretrained(model.to(self.device), self.adapter, is_trainable=True)
+            if full or weights:
+                return model if full else PeftModel.from_pretrained(model, weights, is_trainable=True)
         except (OSError, SafetensorError, RuntimeError, ValueError) as error:
             raise _unusable(self.settings.name, f"its weights do not load ({_first_line(error)})") from error
         torch.manual_seed(seed)
         rank = self.settings.lora_rank
         return get_peft_model(
-            model.to(self.device),
-            LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM"),
+            model, LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear", task_type="CAUSAL_LM")
         )
 
 
@@ -75,7 +98,9 @@ def find_model(settings: ModelSettings) -> ModelSource:
             lora = PeftConfig.from_pretrained(name)
             if not _is_plain_lora(lora):
                 raise _unusable(name, "it is not a plain LoRA adapter. Merge it into its base model first")
-            name, adapter = lora.base_model_name_or_path, name
+            if settings.tuning == "full":
+                raise _unusable(name, "model.tuning is full, and this is an adapter. Merge it with rinr export --merge")
+            name, adapter = lora.base_model_name_or_path, Path(name).resolve()
         if Path(name).is_dir():
             name = str(Path(name).resolve())  # a saved adapter names its base, and may be opened from anywhere
             if not any(file.suffix in (".safetensors", ".bin") for file in Path(name).iterdir()):
@@ -84,14 +109,22 @@ def find_model(settings: ModelSettings) -> ModelSource:
     except (OSError, ValueError) as error:
         reason = f"it is neither a model folder nor a model that huggingface.co gave us ({_first_line(error)})"
         raise _unusable(name, reason) from error
-    if obstacle := attention.unsupported(config):
-        raise _unusable(name, obstacle)
     try:
         tokenizer.apply_chat_template([{"role": role, "content": "."} for role in ("system", "user")], tokenize=False)
     except (ValueError, TemplateError) as error:
         raise _unusable(name, "it has no chat template with a system role. Choose an instruct model") from error
+    limit = getattr(config.get_text_config(), "max_position_embeddings", settings.max_context)
+    chat_format = ChatFormat(tokenizer, _declared_stop_ids(name, config), min(settings.max_context, limit))
     device = _device(settings)
-    return ModelSource(settings, name, adapter, config, tokenizer, device, _dtype(settings, device))
+    return ModelSource(settings, name, adapter, config, tokenizer, chat_format, device, _dtype(settings, device))
+
+
+def _declared_stop_ids(name: str, config: Any) -> list[int]:
+    try:
+        declared = GenerationConfig.from_pretrained(name).eos_token_id
+    except OSError:  # the file is optional
+        declared = GenerationConfig.from_model_config(config).eos_token_id
+    return [declared] if isinstance(declared, int) else declared or []
 
 
 def _is_plain_lora(config: Any) -> bool:

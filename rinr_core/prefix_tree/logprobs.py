@@ -1,6 +1,7 @@
 """Differentiable log-probabilities of a batch, with each shared token computed once."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from rinr_core.prefix_tree.attention import tree_hidden
 from rinr_core.prefix_tree.tree import PrefixTree
 
 LOGITS_PER_CHUNK = {"cpu": 2**22, "cuda": 2**28}
+VOCABULARY_CHUNK = 32768
 
 
 def tree_logprobs(
@@ -23,11 +25,44 @@ def tree_logprobs(
     parents = np.concatenate([path[at - 1] for path, at in zip(tree.paths, positions, strict=True)])
     distinct, first, copies = np.unique(targets, return_index=True, return_inverse=True)
 
-    head = model.get_output_embeddings()
-    hidden = tree_hidden(model, tree)
+    head, hidden = model.get_output_embeddings(), tree_hidden(model, tree)
     rows, ids, spread = (torch.from_numpy(x).to(hidden.device) for x in (parents[first], tree.tokens[distinct], copies))
-    logprobs, entropies = _FrozenHead.apply(hidden.index_select(0, rows), head, ids, temperature)
-    return logprobs[spread], entropies[spread]
+    # Scoring stands in for the head's forward, because ZeRO-3 gathers a weight only while its module is called.
+    project, head.forward = head.forward, partial(_scores, head, head.forward)
+    try:
+        logprobs, entropies = head(hidden.index_select(0, rows), ids, temperature)
+    finally:
+        head.forward = project
+    return logprobs[spread], entropies[spread].detach()
+
+
+def plain_logprobs(
+    forward: Any,
+    device: torch.device,
+    sequences: Sequence[list[int]],
+    scored: Sequence[Sequence[bool]],
+    temperature: float,
+) -> tuple[Tensor, Tensor]:
+    """The same by a model's own forward pass, for any architecture. Every sequence is a prefix of the longest."""
+    ids = torch.tensor(max(sequences, key=len), device=device)
+    positions = torch.from_numpy(np.concatenate([np.flatnonzero(mask) for mask in scored])).to(device)
+    distinct, spread = positions.unique(return_inverse=True)
+    logits = forward(input_ids=ids[None], use_cache=False, logits_to_keep=distinct - 1).logits[0]
+    if len(logits) == len(ids):  # not every model heeds logits_to_keep
+        logits = logits[distinct - 1]
+    everything = (logits.float() / temperature).log_softmax(-1)
+    entropies = torch.special.entr(everything.detach().exp()).sum(-1)
+    return everything.gather(1, ids[distinct, None])[spread, 0], entropies[spread]
+
+
+def _scores(head: Any, project: Callable[[Tensor], Tensor], hidden: Tensor, ids: Tensor, temperature: float) -> Any:
+    if hidden.is_cpu and not head.weight.requires_grad:
+        return _FrozenHead.apply(hidden, project, head.weight, ids, temperature)
+    from trl.kernels import ChunkedLogProbFunction
+
+    no_cap, no_scale, wanted = None, 1.0, ("log_probs", "entropy")
+    options = (temperature, VOCABULARY_CHUNK, no_cap, no_scale, wanted, None, None, None)
+    return ChunkedLogProbFunction.apply(hidden, head.weight, head.bias, ids, *options)[:2]
 
 
 class _FrozenHead(torch.autograd.Function):
@@ -38,22 +73,23 @@ class _FrozenHead(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, hidden: Tensor, head: Any, ids: Tensor, temperature: float) -> tuple[Tensor, Tensor]:
-        assert not head.weight.requires_grad
-        size = max(1, LOGITS_PER_CHUNK[hidden.device.type] // len(head.weight))
+    def forward(
+        ctx: Any, hidden: Tensor, project: Any, weight: Tensor, ids: Tensor, temperature: float
+    ) -> tuple[Tensor, Tensor]:
+        size = max(1, LOGITS_PER_CHUNK["cpu"] // len(weight))
         logprobs, entropies, slopes = [], [], []
         for states, targets in zip(hidden.split(size), ids[:, None].split(size), strict=True):
-            everything = head(states).float().div_(temperature).log_softmax(-1)
+            everything = project(states).float().div_(temperature).log_softmax(-1)
             chances, own = everything.exp(), everything.gather(1, targets)
             logprobs.append(own[:, 0])
             entropies.append(-everything.mul_(chances).sum(-1))
-            slopes.append(chances.scatter_(1, targets, own.expm1()).to(hidden.dtype) @ head.weight)
+            slopes.append(chances.scatter_(1, targets, own.expm1()).to(hidden.dtype) @ weight)
         ctx.save_for_backward(torch.cat(slopes))
         ctx.temperature = temperature
         ctx.mark_non_differentiable(entropy := torch.cat(entropies))
         return torch.cat(logprobs), entropy
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None, None]:
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None, None, None]:
         (slopes,) = ctx.saved_tensors
-        return (slopes * (gradients[0][:, None] / -ctx.temperature)).to(slopes.dtype), None, None, None
+        return (slopes * (gradients[0][:, None] / -ctx.temperature)).to(slopes.dtype), None, None, None, None

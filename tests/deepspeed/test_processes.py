@@ -1,0 +1,58 @@
+"""Two processes give one process's update, with DDP and with DeepSpeed."""
+
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.deepspeed.scenarios import SCENARIOS, start_of
+from tests.models import save_random_adapter, save_tiny_model, source_of
+from tests.rl.batches import weights_in
+
+ROOT = Path(__file__).parents[2]
+ON_CPUS = {"DS_ACCELERATOR": "cpu", "CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(ROOT)}
+
+
+def launcher(name):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    options = ["--config_file", f"configs/accelerate/{name}.yaml", "--num_processes=2", f"--main_process_port={port}"]
+    return [sys.executable, "-m", "accelerate.commands.launch", *options]
+
+
+def run(command, **options):
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"  # DeepSpeed builds its CPU collectives with ninja
+    return subprocess.run(command, cwd=ROOT, env={**os.environ, **ON_CPUS, "PATH": path}, timeout=600, **options)
+
+
+@pytest.fixture(scope="module")
+def models(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("models")
+    for architecture in {architecture for architecture, _, _ in SCENARIOS.values()}:
+        model = save_tiny_model(folder / architecture / "model", architecture, tie_word_embeddings=True)
+        save_random_adapter(source_of(model), folder / architecture / "adapter")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def alone(models, tmp_path_factory):
+    run([sys.executable, "tests/deepspeed/scenarios.py", models, out := tmp_path_factory.mktemp("alone")], check=True)
+    return out
+
+
+@pytest.fixture(scope="module", params=["ddp", "zero2", "zero3"])
+def together(request, models, tmp_path_factory):
+    out = tmp_path_factory.mktemp(request.param)
+    run([*launcher(request.param), "tests/deepspeed/scenarios.py", models, out], check=True)
+    return out
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_two_processes_give_one_processs_update_also_when_one_has_nothing_to_train(models, alone, together, name):
+    start = weights_in(start_of(models, name))
+    expected, found = (weights_in(out / name / "result") - start for out in (alone, together))
+    assert expected.abs().max() > 1e-3
+    assert (found - expected).norm() < (0.3 if "bfloat16" in name else 1e-3) * expected.norm()

@@ -30,7 +30,7 @@ SAMPLE_LAB = "sample:lab"
 CHOICE_TOKENS = 16  # beyond the longest option
 # Files count by their content and the judge by its model, so these settings may change when a run resumes.
 MOVABLE = ("tasks.path", "tools", "harness", "splits.keep", "sandbox.at_once", "endpoint", "writer", "judge", "auditor")
-OPEN_TURN_TOKENS, SANDBOX_TURNS = 1024, 12
+OPEN_TURN_TOKENS, THINKING_TURN_TOKENS, SANDBOX_TURNS = 1024, 4096, 12
 
 
 @dataclass(frozen=True)
@@ -59,13 +59,14 @@ def read_inputs(config: Config, out: Path | None = None) -> Inputs:
     harness = load_harness(config.harness) if config.harness else Harness()
     tasks = _read_tasks(config, tools)
     splits = split(tasks.tasks, config.splits, config.seed, _earlier_splits(config), harness.quoted_requests())
-    config = _with_room_for_open_tasks(config, tasks := _usable(tasks, config.grounds(tools), config.tasks.path), tools)
+    tasks = _usable(tasks, config.grounds(tools), config.tasks.path)
     splits = splits.only(tasks.tasks)
     splits.require_enough(to_learn=config.cycles > 0)
 
     from rinr_core.models.loading import find_model  # imports torch, so all that can fail sooner does
 
     model = find_model(config.model)
+    config = _with_room(config, tasks, tools, model.format.thinks)
     config = _with_short_turns_for_choices(config, tasks, tools, model)
     grounds = config.grounds(tools)
     contents = {
@@ -121,10 +122,12 @@ def _earlier_splits(config: Config) -> dict[str, str]:
     return stored
 
 
-def _with_room_for_open_tasks(config: Config, tasks: TaskSet, tools: Tools) -> Config:
-    """The default limits suit short answers. An essay or a piece of code would be cut off, and so score nothing."""
+def _with_room(config: Config, tasks: TaskSet, tools: Tools, thinks: bool) -> Config:
+    """The default limits suit short answers. A thought, an essay or code would be cut off, and so score nothing."""
     grounds, room = config.grounds(tools), {}
-    if any(task.reference is None or needs_judge(task) or grounds.is_sandboxed(task) for task in tasks.tasks):
+    if thinks:
+        room["max_turn_tokens"] = THINKING_TURN_TOKENS
+    elif any(task.reference is None or needs_judge(task) or grounds.is_sandboxed(task) for task in tasks.tasks):
         room["max_turn_tokens"] = OPEN_TURN_TOKENS
     if any(map(grounds.is_sandboxed, tasks.tasks)):
         room["max_turns"] = SANDBOX_TURNS

@@ -116,6 +116,12 @@ class Tokens:
     sampled: list[bool] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)  # 0 where not sampled
 
+    def append(self, ids: list[int], logprobs: list[float] | None = None) -> None:
+        """Those that come with log-probabilities were sampled."""
+        self.ids += ids
+        self.sampled += [logprobs is not None] * len(ids)
+        self.logprobs += logprobs or [0.0] * len(ids)
+
 
 class Trajectory(Record):
     messages: tuple[Message, ...]  # the turns after the instruction

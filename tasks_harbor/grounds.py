@@ -37,7 +37,6 @@ from tasks_harbor.foreign_trial import run_plan
 
 T = TypeVar("T")
 
-AT_ONCE = 128
 OWN = Definition(None, {})  # rinr's tasks need nothing of a sandbox but their assets
 
 
@@ -59,6 +58,7 @@ class Grounds:
     limits: Limits = field(default_factory=Limits)
     sandbox: SandboxSettings = field(default_factory=SandboxSettings)
     judge: Judge | None = None
+    at_once: int = 128  # episodes; where tasks have sandboxes, `sandbox.at_once` counts instead
 
     def is_sandboxed(self, task: Task) -> bool:
         return self.sandbox.always or works_on_files(task) or bool(task.package)
@@ -95,7 +95,7 @@ class Grounds:
 
     def all_of(self, jobs: Iterable[Coroutine[Any, Any, T]], tasks: Iterable[Task]) -> list[T]:
         """Run jobs on these tasks, as many at once as their sandboxes allow."""
-        turnstile = asyncio.Semaphore(self.sandbox.at_once if any(map(self.is_sandboxed, tasks)) else AT_ONCE)
+        turnstile = asyncio.Semaphore(self.sandbox.at_once if any(map(self.is_sandboxed, tasks)) else self.at_once)
 
         async def admitted(job: Coroutine[Any, Any, T]) -> T:
             try:

@@ -18,7 +18,7 @@ from rubrics.judge import JudgeFault
 from tasks_harbor.grounds import Agent, Grounds, Turn
 
 MAX_UNGRADED_SHARE, UNGRADED_ALLOWANCE = 0.1, 5
-BATCH = 256  # rollouts between writes to the cache, and so the most that a kill loses
+WAVES = 2  # of `Grounds.at_once` rollouts between writes to the cache, and so the most that a kill loses
 
 
 class Attempted(Record):
@@ -82,8 +82,9 @@ class TrialRunner:
         if missing:
             self.ledger.require(len(missing))
         ungraded: list[_Rollout] = []
-        for start in range(0, len(missing), BATCH):
-            batch = {key: rollouts[key] for key in missing[start : start + BATCH]}
+        size = len(missing) if fresh and missing else WAVES * grounds.at_once  # fresh rollouts are never written
+        for start in range(0, len(missing), size):
+            batch = {key: rollouts[key] for key in missing[start : start + size]}
             self._roll_out(policy, list(batch.values()), temperature, start, len(missing))
             if not fresh:
                 self._remember(batch, policy, harness)

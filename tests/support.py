@@ -4,7 +4,7 @@ import json
 import random
 from dataclasses import dataclass, field
 
-from rinr_core.models.protocols import Reply
+from rinr_core.models.protocols import Completion, Reply
 from rinr_core.records import Message, Task
 from rubrics.construction import build_rubric
 
@@ -40,13 +40,25 @@ class Scripted:
         return ScriptedChat(self)
 
 
+class Recital:
+    """A sampler that gives these ids, a turn at a time."""
+
+    def __init__(self, *turns):
+        self.turns, self.prompts = list(turns), []
+
+    async def sample(self, prompt, sampling, stop_ids):
+        self.prompts.append(list(prompt))
+        ids = self.turns.pop(0)[: sampling.max_tokens]
+        return Completion(ids, [-1.0] * len(ids))
+
+
 class ScriptedChat:
     tokens = None
 
     def __init__(self, policy):
         self.policy, self.messages = policy, []
 
-    async def reply(self, news, sampling):
+    async def reply(self, news, sampling, tools):
         self.messages += news
         self.policy.seen.append(list(self.messages))
         reply = self.policy.script(self.messages, sampling)

@@ -20,14 +20,19 @@ class WrittenCall(NamedTuple):
     named: dict[str, Any]
 
 
+class Action(NamedTuple):
+    """One call of a reply, and the text that is stored for it."""
+
+    text: str
+    call: WrittenCall | None  # None if it is malformed
+
+
 def parse_call(reply: str, tools: Container[str] = ()) -> WrittenCall | None:
     """The first call that starts a line. Bare values stay text; the tool's annotations convert them."""
-    if code := CODE.search(reply):
-        return WrittenCall(code[1], [code[2]], {})
-    # In a fence, print(x) is code that the reply shows, and no call to a tool that does not exist.
-    meant = (m for m in CALL.finditer(reply) if m[1] in tools or reply.count("```", 0, m.start()) % 2 == 0)
-    if not (match := next(meant, None)):
+    if not (match := _first_call(reply, tools)):
         return None
+    if match.re is CODE:
+        return WrittenCall(match[1], [match[2]], {})
     call, text, at = WrittenCall(match[1], [], {}), match[2].strip(), 0
     while at < len(text):
         keyword = KEYWORD.match(text, at)
@@ -40,9 +45,19 @@ def parse_call(reply: str, tools: Container[str] = ()) -> WrittenCall | None:
     return call
 
 
+def text_before_call(reply: str, tools: Container[str]) -> str:
+    return reply[: match.start()] if (match := _first_call(reply, tools)) else reply
+
+
 def format_call(tool: str, positional: Iterable[Any], named: dict[str, Any]) -> str:
     parts = [*map(_written, positional), *(f"{name}={_written(value)}" for name, value in named.items())]
     return f"{tool}({', '.join(parts)})"
+
+
+def _first_call(reply: str, tools: Container[str]) -> re.Match[str] | None:
+    # In a fence, print(x) is code that the reply shows, and no call to a tool that does not exist.
+    meant = (m for m in CALL.finditer(reply) if m[1] in tools or reply.count("```", 0, m.start()) % 2 == 0)
+    return CODE.search(reply) or next(meant, None)
 
 
 def _written(value: Any) -> str:

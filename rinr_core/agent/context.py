@@ -15,8 +15,17 @@ def opening(harness: Harness, tools: Tools, request: str, short_answer: bool = T
     skills = harness.skills_for(request)
     guidance = [skill.guidance for skill in skills if skill.guidance]
     system = SYSTEM.render(
-        instructions=harness.instructions, tools=tools.values(), guidance=guidance, short_answer=short_answer
+        instructions=harness.instructions,
+        how_to_call=call_instructions(tools),
+        guidance=guidance,
+        short_answer=short_answer,
     ).strip()
     # Examples go in as real turns: a small model ignores the same text inside the system message.
     examples = [turn for skill in skills for example in skill.examples for turn in example]
     return (Message(role="system", text=system), *examples, Message(role="user", text=request))
+
+
+def call_instructions(tools: Tools) -> str:
+    """The part of the system message that a model with its own way to call tools does not see."""
+    lines = ["To use a tool, reply with the call alone. Tools:", *(tool.usage for tool in tools.values())]
+    return "\n".join(lines) if tools else ""

@@ -1,14 +1,14 @@
-"""The agent loop (ReAct): reply, run the tool that the reply calls, show the result, and again until it answers."""
+"""The agent loop (ReAct): reply, run the tools that it calls, show the results, and again until it answers."""
 
 import asyncio
 from collections.abc import Sequence
 
 from pydantic import Field
 
-from rinr_core.agent.calls import WrittenCall, parse_call
+from rinr_core.agent.calls import Action, WrittenCall, parse_call
 from rinr_core.agent.tools import ToolError, Tools
 from rinr_core.files import seed_from
-from rinr_core.models.protocols import Chat, Sampling
+from rinr_core.models.protocols import Chat, Reply, Sampling
 from rinr_core.records import Call, Message, Stop, Trajectory
 from rinr_core.schema import Record
 
@@ -36,21 +36,24 @@ async def run_episode(
         nonlocal generated
         news = opening
         for turn in range(1, limits.max_turns + 1):
-            reply = await chat.reply(news, Sampling(limits.max_turn_tokens, temperature, seed_from(seed, turn)))
+            reply = await chat.reply(news, Sampling(limits.max_turn_tokens, temperature, seed_from(seed, turn)), tools)
             generated += reply.generated
-            messages.append(Message(role="assistant", text=reply.text))
-            if reply.cut_by:
-                return reply.cut_by
-            if not tools or not (written := parse_call(reply.text, tools)):
-                return "answered"
-            if turn < limits.max_turns:
-                result = await observe(written)
-                news = [Message(role="tool", text=_shortened(result, limits.max_result_chars))]
-                messages.extend(news)
-        return "turns"
+            actions = _actions_of(reply, tools)
+            if not actions or turn == limits.max_turns:
+                break
+            news = [await act(action) for action in actions]
+        messages.append(Message(role="assistant", text=reply.text))
+        return reply.cut_by or ("turns" if actions else "answered")
 
-    async def observe(written: WrittenCall) -> str:
+    async def act(action: Action) -> Message:
+        messages.append(Message(role="assistant", text=action.text))
+        messages.append(Message(role="tool", text=_shortened(await observe(action.call), limits.max_result_chars)))
+        return messages[-1]
+
+    async def observe(written: WrittenCall | None) -> str:
         """A bad call is the policy's doing, so it is an observation and never an exception."""
+        if not written:
+            return "Error: a call is malformed, so nothing was run"
         if not (tool := tools.get(written.tool)):
             return f"Error: there is no tool named {written.tool}"
         try:
@@ -67,6 +70,14 @@ async def run_episode(
     except TimeoutError:
         stop = "time"
     return Trajectory(messages=tuple(messages), calls=tuple(calls), stop=stop, generated=generated)
+
+
+def _actions_of(reply: Reply, tools: Tools) -> Sequence[Action]:
+    if reply.cut_by or not tools:
+        return ()
+    if reply.actions is not None:
+        return reply.actions
+    return [Action(reply.text, call)] if (call := parse_call(reply.text, tools)) else ()
 
 
 def _shortened(text: str, limit: int) -> str:

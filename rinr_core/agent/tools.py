@@ -7,13 +7,16 @@ import inspect
 import json
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from pathlib import Path
-from types import ModuleType
-from typing import Any, Literal, Protocol, TypeVar, get_args, get_origin
+from types import MappingProxyType, ModuleType
+from typing import Annotated, Any, Literal, Protocol, TypeVar, get_args, get_origin
 
-from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic import Field, PydanticUserError, TypeAdapter, ValidationError, create_model
+from pydantic.json_schema import GenerateJsonSchema
 
 from rinr_core.agent.calls import format_call
 from rinr_core.errors import BadInput, Fault
@@ -22,8 +25,9 @@ from rinr_core.records import Call
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-# A tool this quick is waited for in place, which keeps batches, and so rounding, the same from run to run.
-QUICK_SECONDS = 0.1
+# A quick tool is waited for in place, which keeps batches, and so rounding, the same from run to run. That holds up
+# every episode, so waiting spends a tool's patience, and only a call that ends in time earns QUICK_SECONDS back.
+QUICK_SECONDS, LEAST_PATIENCE, MOST_PATIENCE = 0.01, 0.001, 0.25
 
 
 class ToolError(Exception):
@@ -33,6 +37,8 @@ class ToolError(Exception):
 class Tool(Protocol):
     name: str
     usage: str  # its line in the prompt
+    description: str  # this and the next are what a native model sees instead
+    parameters: dict[str, Any]  # a JSON schema
     version: str  # changes whenever its results may
     choices: tuple[str, ...]  # every result that it can give, if they are few and known
 
@@ -44,12 +50,18 @@ class Tool(Protocol):
 
 
 Tools = Mapping[str, Tool]
+NO_TOOLS: Tools = MappingProxyType({})
 
 
 def pure_tool(function: F) -> F:
     """Declare a function free of side effects, which lets rollouts and replays call it."""
     function.rinr_pure = True  # type: ignore[attr-defined]
     return function
+
+
+class _Untitled(GenerateJsonSchema):
+    def field_title_should_be_set(self, schema: object) -> bool:
+        return False  # it would only repeat the name, in every prompt
 
 
 class FunctionTool:
@@ -63,11 +75,15 @@ class FunctionTool:
             raise TypeError("each parameter needs a type annotation, to convert the policy's text by")
         self._types = {name: TypeAdapter(p.annotation) for name, p in parameters.items()}
         returns = self._signature.return_annotation
-        summary = " ".join((inspect.getdoc(function) or "").split("\n\n")[0].split())
+        self._patience = MOST_PATIENCE
 
+        self.description = inspect.getdoc(function) or ""
+        self.parameters = _schema_of(parameters)
+        summary = " ".join(self.description.split("\n\n")[0].split())
         self.name = function.__name__
         self.usage = f"{self.name}({', '.join(parameters)})" + (f": {summary}" if summary else "")
-        self.version = digest(self.usage, Path(inspect.getfile(inspect.unwrap(function))).read_bytes().hex())
+        source = Path(inspect.getfile(inspect.unwrap(function))).read_bytes().hex()
+        self.version = digest(self.usage, self.description, self.parameters, source)
         self.choices = tuple(map(str, get_args(returns))) if get_origin(returns) is Literal else ()
 
     def bind(self, positional: Iterable[Any], named: Mapping[str, Any]) -> Call:
@@ -81,8 +97,11 @@ class FunctionTool:
         return Call(tool=self.name, arguments=arguments)
 
     def written(self, call: Call) -> str:
-        named, positional = dict(call.arguments), []
-        for name, parameter in self._signature.parameters.items():
+        parameters, positional = self._signature.parameters, []
+        # Plain text cannot tell None from "null", and native models like to spell out a default.
+        unset = {name for name, parameter in parameters.items() if parameter.default is None}
+        named = {name: value for name, value in call.arguments.items() if value is not None or name not in unset}
+        for name, parameter in parameters.items():
             if name not in named or parameter.kind is parameter.KEYWORD_ONLY:
                 break
             positional.append(named.pop(name))
@@ -94,13 +113,18 @@ class FunctionTool:
         future.set_running_or_notify_cancel()
         # A daemon thread, because a tool that hangs must not keep the process alive.
         threading.Thread(target=self._call, args=(arguments, future), daemon=True).start()
-        wait([future], QUICK_SECONDS)
+        started = time.monotonic()
+        wait([future], self._patience)
+        left = self._patience - (time.monotonic() - started) + QUICK_SECONDS * future.done()
+        self._patience = min(max(left, LEAST_PATIENCE), MOST_PATIENCE)
         return future.result() if future.done() else await asyncio.wrap_future(future)
 
     def _typed(self, name: str, value: Any) -> Any:
         try:
             return self._types[name].validate_python(value)
         except ValidationError as error:
+            with suppress(ValidationError):  # some syntaxes hold every value as text
+                return self._types[name].validate_json(value)
             raise ToolError(f"{name}: {error.errors()[0]['msg']}") from error
 
     def _call(self, arguments: dict[str, Any], future: Future[str]) -> None:
@@ -111,6 +135,16 @@ class FunctionTool:
             future.set_exception(fault)
         except BaseException as error:  # even sys.exit() in a tool ends only that call
             future.set_exception(ToolError(str(error) or type(error).__name__))
+
+
+def _schema_of(parameters: Mapping[str, inspect.Parameter]) -> dict[str, Any]:
+    # By alias, because pydantic keeps some names for itself.
+    fields: dict[str, Any] = {
+        f"field_{name}": (Annotated[p.annotation, Field(alias=name)], ... if p.default is p.empty else p.default)
+        for name, p in parameters.items()
+    }
+    schema = create_model("Parameters", **fields).model_json_schema(schema_generator=_Untitled)
+    return {"type": "object"} | {key: value for key, value in schema.items() if key != "title"}
 
 
 def _as_text(result: object) -> str:

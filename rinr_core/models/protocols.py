@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, Protocol
 
+from rinr_core.agent.calls import Action
+from rinr_core.agent.tools import Tools
 from rinr_core.records import Message, Tokens
 
 
@@ -18,9 +20,10 @@ class Completion(NamedTuple):
 
 
 class Reply(NamedTuple):
-    text: str
+    text: str  # without thoughts, and with any calls in their plain form
     generated: int
     cut_by: Literal["tokens", "context"] | None = None
+    actions: tuple[Action, ...] | None = None  # the calls of a native model; None where they are read from the text
 
 
 class TokenSampler(Protocol):
@@ -33,7 +36,7 @@ class Chat(Protocol):
     @property
     def tokens(self) -> Tokens | None: ...
 
-    async def reply(self, news: Sequence[Message], sampling: Sampling) -> Reply: ...
+    async def reply(self, news: Sequence[Message], sampling: Sampling, tools: Tools) -> Reply: ...
 
 
 class Policy(Protocol):

@@ -1,10 +1,13 @@
 import asyncio
 import sys
 import threading
+import time
+from typing import Annotated, Literal
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import Field
 
 from rinr_core.agent.calls import format_call, parse_call
 from rinr_core.agent.loop import Limits, run_episode
@@ -80,6 +83,46 @@ def test_each_budget_ends_the_episode_without_an_answer():
     ]
     RELEASE.set()
     assert [(t.stop, t.reply) for t in endings] == [("turns", None), ("tokens", None), ("time", None)]
+
+
+def test_slow_calls_overlap():
+    everyone = threading.Barrier(128)
+
+    def meet() -> int:
+        return everyone.wait(6)  # half of what 0.1 s in place for each would take
+
+    async def together(tool):
+        return await asyncio.gather(*(tool.run(Call(tool="meet", arguments={})) for _ in range(128)))
+
+    assert len(set(asyncio.run(together(FunctionTool(meet))))) == 128
+
+
+def test_a_quick_call_ends_before_any_other_episode_moves():
+    def nap() -> str:
+        time.sleep(0.002)
+        return "done"
+
+    tool = FunctionTool(nap)
+    for _ in range(5):
+        with pytest.raises(StopIteration, match="done"):
+            tool.run(Call(tool="nap", arguments={})).send(None)
+
+
+def test_a_tools_schema_comes_from_its_annotations_and_is_part_of_its_version():
+    def tool_with(kinds):
+        def find(copy: Annotated[str, Field(description="what")], *, kind: kinds = "a") -> threading.Thread: ...
+
+        return FunctionTool(find)
+
+    assert tool_with(Literal["a", "b"]).parameters == {
+        "type": "object",
+        "properties": {
+            "copy": {"type": "string", "description": "what"},
+            "kind": {"type": "string", "enum": ["a", "b"], "default": "a"},
+        },
+        "required": ["copy"],
+    }
+    assert tool_with(Literal["a", "b"]).version != tool_with(Literal["a", "c"]).version
 
 
 values = st.text() | st.lists(st.integers() | st.text(), max_size=3)

@@ -4,24 +4,15 @@ import pytest
 from transformers import AutoTokenizer
 
 from rinr_core.models.local import START
-from rinr_core.models.protocols import Completion, Sampling
+from rinr_core.models.protocols import Sampling
 from rinr_core.models.token_chat import ChatFormat, TokenChat, written_tokens
 from rinr_core.records import Message
 from tests.models import load
+from tests.support import Recital
 
 OPENING = (Message(role="system", text="Be good."), Message(role="user", text="cat"))
 RESULT = (Message(role="tool", text="42"),)
 SAMPLING = Sampling(20, 1.0, 0)
-
-
-class Recital:
-    def __init__(self, *turns):
-        self.turns, self.prompts = list(turns), []
-
-    async def sample(self, prompt, sampling, stop_ids):
-        self.prompts.append(list(prompt))
-        ids = self.turns.pop(0)[: sampling.max_tokens]
-        return Completion(ids, [-1.0] * len(ids))
 
 
 @pytest.fixture
@@ -50,7 +41,7 @@ def test_a_solution_gets_the_tokens_that_saying_it_would(chat_format):
     chat = TokenChat(Recital(*said), chat_format)
     for news in (OPENING, RESULT):
         asyncio.run(chat.reply(news, SAMPLING))
-    written = written_tokens(chat_format, OPENING, solution)
+    written = written_tokens(chat_format, OPENING, solution, {})
     assert (written.ids, written.sampled) == (chat.tokens.ids, chat.tokens.sampled)
 
 
@@ -61,7 +52,9 @@ def test_every_declared_end_token_ends_a_turn(chat_format, last, cut_by):
 
 def test_a_prompt_past_the_context_ends_the_episode(chat_format):
     long = [Message(role="user", text="x " * 300)]
-    assert asyncio.run(TokenChat(Recital(), chat_format).reply(long, SAMPLING)).cut_by == "context"
+    chat = TokenChat(Recital(), chat_format)
+    assert [asyncio.run(chat.reply(news, SAMPLING)).cut_by for news in (long, RESULT)] == ["context"] * 2
+    assert len(chat.tokens.ids) == chat_format.context
 
 
 def test_control_tokens_in_a_task_stay_text(chat_format):

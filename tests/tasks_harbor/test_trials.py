@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from rinr_core.agent.sandbox.protocol import SandboxSettings
@@ -12,7 +14,7 @@ from tasks_harbor.trials import TrialRunner
 from tests.marks import needs_sandbox
 from tests.samples import essay_task, file_task, write_foreign
 from tests.server import keyword_judge, refusal, serving
-from tests.support import Scripted, make_task
+from tests.support import Scripted, ScriptedChat, make_task
 
 TASKS = [
     make_task(f"{animal} {i}", "PRIVATE", family="PRIVATE", source="PRIVATE")
@@ -38,6 +40,24 @@ def test_only_what_could_differ_runs_again():
     assert [rollouts(Harness(), seed, temperature=1) for seed in (1, 1, 2)] == [10, 0, 10]
     assert [rollouts(Harness(), policy="b"), rollouts(Harness(), fresh=True)] == [10, 10]
     assert runner.ledger.spent.rollouts == 55
+
+
+@pytest.mark.parametrize(("at_once", "fresh"), [(3, False), (300, False), (300, True)])
+def test_as_many_episodes_run_at_once_as_the_grounds_allow(at_once, fresh):
+    running, crowds = set(), []
+
+    class Waiting(ScriptedChat):
+        async def reply(self, *turn):
+            running.add(self)
+            await asyncio.sleep(0)
+            crowds.append(len(running))
+            running.remove(self)
+            return await super().reply(*turn)
+
+    policy, tasks = Scripted(lambda *_: "no"), [make_task(str(i)) for i in range(310)]
+    policy.chat = lambda: Waiting(policy)
+    TrialRunner(Grounds(at_once=at_once)).run_trials(policy, Harness(), tasks, fresh=fresh)
+    assert max(crowds) == at_once
 
 
 def test_a_fault_is_retried_then_left_ungraded_and_uncached():

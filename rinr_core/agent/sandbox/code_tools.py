@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from shlex import quote
 from typing import Any
 
+from rinr_core.agent.calls import format_call
 from rinr_core.agent.sandbox.protocol import DATA, MAX_OUTPUT, Sandbox, SandboxSettings, fingerprint, within
 from rinr_core.agent.tools import ToolError
 from rinr_core.files import clean_text, digest
@@ -117,7 +118,9 @@ class CodeTool:
         """Without interpreters it can only describe itself."""
         self.name, self._seconds, self._interpreters = language, settings.seconds, interpreters
         data = "".join(f"; read-only data is in {DATA}/{name}" for name in settings.data)
-        self.usage = f"<{language}>CODE</{language}>: runs {LANGUAGES[language][0]}, keeps state, has no network{data}"
+        self.description = f"runs {LANGUAGES[language][0]}, keeps state, has no network{data}"
+        self.parameters = {"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"]}
+        self.usage = f"<{language}>CODE</{language}>: {self.description}"
         self.version = digest(
             language, settings.model_dump(exclude={"at_once"}), *map(fingerprint, settings.data.values())
         )
@@ -128,7 +131,8 @@ class CodeTool:
         return Call(tool=self.name, arguments={"code": clean_text(str(given[0])).strip("\n")})
 
     def written(self, call: Call) -> str:
-        return f"<{self.name}>\n{call.arguments['code']}\n</{self.name}>"
+        code, closer = call.arguments["code"], f"</{self.name}>"
+        return format_call(self.name, [code], {}) if closer in code else f"<{self.name}>\n{code}\n{closer}"
 
     async def run(self, call: Call) -> str:
         assert self._interpreters

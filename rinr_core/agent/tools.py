@@ -8,14 +8,14 @@ import json
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from pathlib import Path
 from types import MappingProxyType, ModuleType
 from typing import Annotated, Any, Literal, Protocol, TypeVar, get_args, get_origin
 
-from pydantic import Field, PydanticUserError, TypeAdapter, ValidationError, create_model
+from pydantic import BaseModel, Field, PydanticUserError, TypeAdapter, ValidationError, create_model
 from pydantic.json_schema import GenerateJsonSchema
 
 from rinr_core.agent.calls import format_call
@@ -34,7 +34,7 @@ class ToolError(Exception):
     """The call was wrong or the tool refused it. The policy reads the message."""
 
 
-class Tool(Protocol):
+class Tool(Hashable, Protocol):
     name: str
     usage: str  # its line in the prompt
     description: str  # this and the next are what a native model sees instead
@@ -143,7 +143,8 @@ def _schema_of(parameters: Mapping[str, inspect.Parameter]) -> dict[str, Any]:
         f"field_{name}": (Annotated[p.annotation, Field(alias=name)], ... if p.default is p.empty else p.default)
         for name, p in parameters.items()
     }
-    schema = create_model("Parameters", **fields).model_json_schema(schema_generator=_Untitled)
+    model: type[BaseModel] = create_model("Parameters", **fields)
+    schema = model.model_json_schema(schema_generator=_Untitled)
     return {"type": "object"} | {key: value for key, value in schema.items() if key != "title"}
 
 

@@ -80,10 +80,8 @@ class NativeCalls:
 
     def read(self, reply: str, schemas: Sequence[Any]) -> tuple[str, list[WrittenCall]]:
         """The prose and the calls of a reply, which comes without its end token."""
-        prose, calls = reply, []
         # Some grammars alone would take `, f(x)` in prose for a call.
-        if not self.marks or self.marks[0] in reply:
-            prose, calls = self._parsed(reply, schemas)
+        prose, calls = self._parsed(reply, schemas) if not self.marks or self.marks[0] in reply else (reply, [])
         names = {None, *(schema["function"]["name"] for schema in schemas)}
         if any(bare["tool"] in names for bare in BARE_CALL.finditer(prose)):
             raise Malformed

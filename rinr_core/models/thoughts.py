@@ -23,7 +23,9 @@ class Thoughts(NamedTuple):
         """The reply without its thoughts, and whether it ends in one. Inside a call, their marks are only data."""
         call = _between(*call_marks) if call_marks else "(?!)"
         text = self.opener + reply if self.begun_by(prompt) else reply
-        spans = re.compile(f"(?P<call>{call})|(?P<thought>{_between(*self)})", re.DOTALL)
+        spans = re.compile(f"(?P<call>{call})|(?P<thought>{_between(*self)})|{re.escape(self.closer)}", re.DOTALL)
+        # As in the templates, a closer with no opener makes a thought of all that came before it.
+        text = text[max((span.end() for span in spans.finditer(text) if span[0] == self.closer), default=0) :]
         unfinished = any(span["thought"] and not span[0].endswith(self.closer) for span in spans.finditer(text))
         return spans.sub(r"\g<call>", text), unfinished
 

@@ -145,7 +145,7 @@ def test_a_reply_that_ends_mid_thought_is_cut(family, opener, limit):
 
 
 def test_a_thinking_model_makes_plain_calls_outside_its_thoughts():
-    replies = ["<think>\nadd(9)\n</think>\nadd(1)", "<think>\nadd(9)\n</think>\nAnswer: 2"]
+    replies = ["<think>\nadd(9)\n</think>\nadd(1)", "No opener.\nadd(9)\n</think>\nAnswer: 2"]
     assert texts(episode(format_of("smollm3", thinking=True), *replies)[0]) == ["add(1)", "2", "Answer: 2"]
 
 

@@ -8,16 +8,18 @@ import yaml
 from pydantic import Field
 
 from harness_evolution.search import EvolveSettings
+from rinr.pass_at import EvalSettings
 from rinr_core.agent.loop import Limits
 from rinr_core.agent.sandbox.protocol import SandboxSettings
 from rinr_core.agent.tools import Tools
 from rinr_core.budgets import Budget
 from rinr_core.errors import BadInput
 from rinr_core.files import read_text
-from rinr_core.models.endpoint import EndpointSettings
+from rinr_core.models.endpoint import Endpoint, EndpointSettings
 from rinr_core.models.settings import ModelSettings
 from rinr_core.redaction import RedactionSettings
 from rinr_core.schema import Record, parse
+from rl.curriculum.settings import CurriculumSettings
 from rl.settings import TrainSettings
 from rubrics.judge import Judge, JudgeSettings
 from tasks_harbor.episodes.writer import WriterSettings
@@ -41,9 +43,23 @@ class Config(Record):
     writer: WriterSettings = WriterSettings()
     judge: JudgeSettings = JudgeSettings()
     auditor: EndpointSettings = EndpointSettings()
+    augmenter: EndpointSettings = EndpointSettings()
     evolve: EvolveSettings = EvolveSettings()
     train: TrainSettings = TrainSettings()
+    curriculum: CurriculumSettings = CurriculumSettings()
+    eval: EvalSettings = EvalSettings()
     budget: Budget = Budget()
+
+    @property
+    def rollouts_a_test_task(self) -> int:
+        """Greedy with old and new model in old and new harness, and then the samples of the old and the new agent."""
+        return 4 + 2 * self.eval.samples_a_task if self.cycles else 1 + self.eval.samples_a_task
+
+    def augmenter_endpoint(self) -> Endpoint | None:
+        """None if no model is configured for the role, or the run makes no variants."""
+        role = self.augmenter.over(self.endpoint)
+        wanted = self.cycles and self.curriculum.variants and self.curriculum.probed_tasks(self.train)
+        return Endpoint("augmenter", role, self.redact) if wanted and (role.url or role.model) else None
 
     def grounds(self, tools: Tools) -> Grounds:
         judge = self.judge.over(self.endpoint)

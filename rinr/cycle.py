@@ -16,10 +16,12 @@ from rinr.versions import Stage, StageName, Version
 from rinr_core.files import seed_from
 from rinr_core.journal import Journal
 from rinr_core.models.local import LocalModel
-from rinr_core.records import Trial
+from rinr_core.records import Task, Trial
 from rinr_core.store import RunStore
+from rl.curriculum.planner import Curriculum, Outlook
 from rl.grpo import OuterStage, run_grpo
 from rl.records import Trained
+from rl.settings import TrainSettings
 from rl.sft import warm_start
 from tasks_harbor.splits import Group, tasks_in
 from tasks_harbor.trials import TrialRunner
@@ -30,6 +32,7 @@ class Cycles:
     config: Config
     model: LocalModel
     search: Search
+    curriculum: Curriculum
     gate: Sequence[Group]
     runner: TrialRunner
     store: RunStore
@@ -60,22 +63,34 @@ class Cycles:
         self._offer(cycle, "harness", Version(policy=self.current.policy, harness=evolved.harness))
 
     def _outer(self, cycle: int) -> None:
-        settings = self.config.train
-        can_warm_start = settings.warm_start_updates > 0 and any(task.solution for task in tasks_in(self.search.train))
-        trained = self._train(cycle, "grpo", partial(run_grpo, settings=settings, stop_on_alarm=can_warm_start))
+        settings, train = self.config.train, tasks_in(self.search.train)
+        can_warm_start = settings.warm_start_updates > 0 and any(task.solution for task in train)
+        trained = self._grpo(cycle, "grpo", settings, stop_on_alarm=can_warm_start)
         if trained.alarm and trained.alarm.stalled and can_warm_start and not self.budget_spent:
-            self._train(cycle, "warm start", partial(warm_start, settings=settings))
+            self._train(cycle, "warm start", train, partial(warm_start, settings=settings))
             if (left := settings.updates - trained.updates) and not self.budget_spent:
                 rest = settings.model_copy(update={"updates": left})
-                self._train(cycle, "grpo after warm start", partial(run_grpo, settings=rest, stop_on_alarm=True))
+                self._grpo(cycle, "grpo after warm start", rest, stop_on_alarm=True)
 
-    def _train(self, cycle: int, name: StageName, method: Callable[[OuterStage, str], Trained]) -> Trained:
+    def _grpo(self, cycle: int, name: StageName, settings: TrainSettings, stop_on_alarm: bool) -> Trained:
+        tasks: Sequence[Task] = tasks_in(self.search.train)
+        if self.config.curriculum.probed_tasks(settings):
+            self.announce(f"Cycle {cycle}: choosing tasks")
+            policy, harness = self.model.policy(self.current.policy), self.store.harness(self.current.harness)
+            can_warm_start = stop_on_alarm and name == "grpo"
+            outlook = Outlook(f"cycle {cycle}/{name}", cycle, policy, harness, tasks, settings, can_warm_start)
+            tasks = self.curriculum.tasks_for(outlook)
+        return self._train(cycle, name, tasks, partial(run_grpo, settings=settings, stop_on_alarm=stop_on_alarm))
+
+    def _train(
+        self, cycle: int, name: StageName, tasks: Sequence[Task], method: Callable[[OuterStage, str], Trained]
+    ) -> Trained:
         self.announce(f"Cycle {cycle}: {name}")
         key = f"cycle {cycle}/{name}"
         stage = OuterStage(
             model=self.model,
             harness=self.store.harness(self.current.harness),
-            tasks=tasks_in(self.search.train),
+            tasks=tasks,
             runner=self.runner,
             journal=self.journal,
             key=key,

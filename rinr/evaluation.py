@@ -4,15 +4,19 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import islice
 
+from rinr.pass_at import EvalSettings, Sampled, pass_at
 from rinr.scores import Change, Score, change, majority_baseline, score
 from rinr.versions import Version
-from rinr_core.records import Trajectory, Trial
+from rinr_core.files import seed_from
+from rinr_core.records import Task, Trajectory, Trial
 from rinr_core.rotation import in_turn
 from rinr_core.schema import Record
-from tasks_harbor.splits import Splits
+from tasks_harbor.splits import Group, Splits, tasks_in
 
 SAMPLES = 8
 MAX_FAMILIES = 50
+
+Trials = Callable[[Version, Sequence[Task], Sequence[int], float], list[Trial]]  # by seeds and temperature
 
 
 class Sample(Record):
@@ -32,11 +36,15 @@ class Evaluation(Record):
     majority_share: float | None
     samples: list[Sample]
     by_rubric: bool = False  # some tasks have no reference, so the figures are mean scores
+    sampled: Sampled | None = None
 
 
-def evaluate(splits: Splits, old: Version, new: Version, trials_of: Callable[[Version], list[Trial]]) -> Evaluation:
+def evaluate(
+    splits: Splits, old: Version, new: Version, trials_of: Trials, settings: EvalSettings, seed: int
+) -> Evaluation:
+    tasks = tasks_in(splits.test)
     before, harness_only, model_only, after = (
-        trials_of(Version(policy=policy, harness=harness))
+        trials_of(Version(policy=policy, harness=harness), tasks, [], 0.0)
         for policy in (old.policy, new.policy)
         for harness in (old.harness, new.harness)
     )
@@ -55,7 +63,17 @@ def evaluate(splits: Splits, old: Version, new: Version, trials_of: Callable[[Ve
         majority_share=share,
         samples=_samples(before, after),
         by_rubric=any(trial.task.reference is None for trial in after),
+        sampled=_sampled(splits.test, old, new, trials_of, settings, seed) if settings.pass_at else None,
     )
+
+
+def _sampled(
+    test: Sequence[Group], old: Version, new: Version, trials_of: Trials, settings: EvalSettings, seed: int
+) -> Sampled:
+    attempts = [(task, sample) for task in tasks_in(test) for sample in range(settings.samples_a_task)]
+    tasks, seeds = [task for task, _ in attempts], [seed_from(seed, "pass@k", task.id, n) for task, n in attempts]
+    trials = {version: trials_of(version, tasks, seeds, settings.temperature) for version in dict.fromkeys((old, new))}
+    return pass_at(settings, test, trials[old], trials[new])
 
 
 def _samples(before: Sequence[Trial], after: Sequence[Trial]) -> list[Sample]:

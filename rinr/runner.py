@@ -1,5 +1,6 @@
 """A whole run, from checked inputs to the report."""
 
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Protocol
@@ -22,13 +23,15 @@ from rinr_core.files import new_folder, write_text
 from rinr_core.harness_files import diff
 from rinr_core.journal import Journal
 from rinr_core.models.local import START, LocalModel
-from rinr_core.records import Trial
+from rinr_core.records import Task, Trial
 from rinr_core.schema import Record
 from rinr_core.store import write_versioned
 from rinr_core.trial_cache import TrialCache
+from rl.curriculum.planner import Curriculum
+from rl.curriculum.records import Plan
+from rl.curriculum.variants import Augmenter
 from rl.records import Update
 from tasks_harbor.packages import write_package
-from tasks_harbor.splits import tasks_in
 from tasks_harbor.trials import TrialRunner
 from tasks_harbor.vetting import Vetted, is_quick, vet
 
@@ -92,15 +95,22 @@ def _improve_and_test(inputs: Inputs, model: LocalModel, cache: TrialCache, obse
         journal,
         config.seed,
     )
-    cycles = Cycles(config, model, search, splits.gate, runner, store, journal, start, observer.stage)
+    if endpoint := config.augmenter_endpoint():
+        endpoint.cache = cache
+    augmenter = Augmenter(splits, runner, store, config.redact, endpoint, inputs.tokens_per_rollout)
+    curriculum = Curriculum(config.curriculum, augmenter, runner, journal, config.seed)
+    cycles = Cycles(config, model, search, curriculum, splits.gate, runner, store, journal, start, observer.stage)
     start_gate = cycles.run()
 
-    def test_trials(version: Version) -> list[Trial]:
-        return runner.run_trials(model.policy(version.policy), store.harness(version.harness), tasks_in(splits.test))
+    def trials_of(version: Version, tasks: Sequence[Task], seeds: Sequence[int], temperature: float) -> list[Trial]:
+        policy, harness = model.policy(version.policy), store.harness(version.harness)
+        return runner.run_trials(policy, harness, tasks, seeds, temperature=temperature)
 
     observer.stage("Test: old and new model, with old and new harness")
     with ledger.closing():
-        evaluation = journal.once("test", Evaluation, lambda: evaluate(splits, start, cycles.current, test_trials))
+        evaluation = journal.once(
+            "test", Evaluation, lambda: evaluate(splits, start, cycles.current, trials_of, config.eval, config.seed)
+        )
     return _summary(inputs, cycles, start, start_gate, evaluation)
 
 
@@ -141,6 +151,7 @@ def _summary(
                 diffs=[diff(harness(step.parent), harness(step.candidate or step.parent)) for step in edits],
                 updates=cycles.journal.all(Update, f"cycle {number}/"),
                 stages=[stage for stage in cycles.stages if stage.cycle == number],
+                curriculum=[plan.overview for plan in cycles.journal.all(Plan, f"cycle {number}/")],
             )
         )
     return Summary(

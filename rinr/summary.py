@@ -1,11 +1,14 @@
 """summary.json: all that a finished run has to say. The report is drawn from it alone."""
 
+from pydantic import Field
+
 from harness_evolution.search import Step
 from rinr.evaluation import Evaluation
 from rinr.scores import Score
 from rinr.versions import Stage, Version
 from rinr_core.budgets import Spent
 from rinr_core.schema import Record
+from rl.curriculum.records import Overview
 from rl.records import Update
 from tasks_harbor.sources import Intake
 
@@ -25,6 +28,7 @@ class Cycle(Record):
     diffs: list[str]  # one for each edit
     updates: list[Update]
     stages: list[Stage]
+    curriculum: list[Overview] = Field(default_factory=list)  # one for each GRPO stage
 
 
 class Summary(Record):

@@ -1,17 +1,22 @@
 """Figures and verdicts in words, the same on the terminal and in the report."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from harness_evolution.acceptance import Evidence
 from harness_evolution.edits import Edit, skill_name
+from rinr.pass_at import Estimate, PassAt, Sampled
 from rinr.scores import Score
 from rinr.summary import Summary
 from rinr.versions import Stage
+from rl.curriculum.records import Overview
 
 
 def percent(share: float | None) -> str:
     return "n/a" if share is None else f"{share:.1%}"
 
 
-def interval(score: Score) -> str:
+def interval(score: Score | Estimate) -> str:
     return f"{100 * score.low:.1f} to {100 * score.high:.1f}"
 
 
@@ -19,7 +24,7 @@ def p_value(p: float) -> str:
     return "p < 0.0001" if p < 1e-4 else f"p = {p:.2g}"
 
 
-def counts(numbers: dict[str, int]) -> str:
+def counts(numbers: Mapping[Any, int]) -> str:
     return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in numbers.items())
 
 
@@ -52,6 +57,27 @@ def gate_verdict(stage: Stage) -> str:
     if stage.kept:
         return "kept"
     return f"{'lower reward' if stage.gate.fixed == stage.gate.broken else 'worse'}, so not kept"
+
+
+def curriculum_lines(plan: Overview) -> list[str]:
+    lines = [f"{sum(plan.probed.values()):,} tasks measured: {counts(plan.probed)}"] if plan.probed else []
+    if plan.unused:
+        return [*lines, f"all train tasks are drawn alike, as {plan.unused}"]
+    if plan.variants:
+        lines.append(f"{sum(plan.variants.values()):,} variants made: {counts(plan.variants)}")
+    lines += [f"{count:,} drafts of variants left out: {reason}" for reason, count in plan.dropped.items()]
+    return [*lines, f"{plan.distinct:,} tasks drawn for {plan.groups:,} groups; {plan.retired:,} retired as routine"]
+
+
+def pass_at_text(figure: PassAt, compared: bool) -> str:
+    after = f"{percent(figure.after.passed)} on {figure.n} tasks (95% interval {interval(figure.after)})"
+    change = f"{percent(figure.before.passed)} → {after}, {p_value(figure.p_value)}"
+    return f"pass@{figure.k}: {change if compared else after}"
+
+
+def sampling_note(sampled: Sampled, by_rubric: bool) -> str:
+    note = f"pass@k is from {sampled.samples} samples of each task, at temperature {sampled.temperature:g}."
+    return note + " A task with no reference counts by its best rubric score in k." * by_rubric
 
 
 def what_changed(summary: Summary) -> list[str]:

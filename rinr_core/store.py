@@ -27,6 +27,7 @@ class RunStore:
         self.summary = folder / "summary.json"
         self.report = folder / "report.html"
         self.tasks = folder / "tasks"
+        self.variants = folder / "variants"
         self.policies = folder / "policies"
         self.checkpoints = folder / "checkpoints"
 
@@ -79,7 +80,7 @@ class RunStore:
 def run_at(folder: Path) -> RunStore | None:
     """The run that a folder is, or whose tasks or task it is."""
     here = folder.resolve()
-    above = [place.parent for place in (here, here.parent) if place.name == "tasks"]
+    above = [place.parent for place in (here, here.parent) if place.name in ("tasks", "variants")]
     return next((RunStore(place) for place in (here, *above) if (place / IDENTITY).is_file()), None)
 
 

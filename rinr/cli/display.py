@@ -16,6 +16,8 @@ from rinr.summary import Summary
 from rinr.versions import Stage
 from rinr.wording import percent
 from rinr_core.schema import Record
+from rl.curriculum.records import Plan
+from rl.curriculum.settings import MOST_REPLIES, SAMPLES
 from rl.records import Trained, Update, WarmStep
 from tasks_harbor.vetting import Vetted
 
@@ -46,6 +48,8 @@ class Display:
             say(f"Columns  {intake.columns}")
         say(f"Splits   {wording.counts(inputs.splits.sizes)}")
         say(f"Model    {inputs.config.model.name} ({inputs.model.hardware})")
+        if augmenter := inputs.config.augmenter_endpoint():
+            say(f"Variants {augmenter.settings.model} at {augmenter.settings.url} may be sent train tasks to vary")
         say(f"Folder   {inputs.store.folder}{' (resuming)' if inputs.store.events.exists() else ''}")
         if with_bounds:
             self._bounds()
@@ -55,18 +59,24 @@ class Display:
         evolve, train, task = config.evolve, config.train, (splits.train or splits.test)[0][0]
         sizes, largest = Counter(splits.sizes), max(map(len, splits.dev), default=0)
         per_edit = evolve.survey + 2 * (sizes["dev"] + min(sizes["dev"], REGRESSION_GROUPS * largest))
+        probes = config.cycles * (1 + bool(train.warm_start_updates))
+        probed = min(config.curriculum.probed_tasks(train), sizes["train"] + config.curriculum.variants)
         parts = {
             "search": config.cycles * evolve.steps * per_edit,
+            "curriculum": probes * probed * SAMPLES,
             "training": config.cycles * train.updates * train.groups * train.group_size,
             "gate": sizes["gate"]
             * (bool(config.cycles) + config.cycles * (bool(evolve.steps) + 3 * bool(train.updates))),
-            "test": sizes["test"] * (4 if config.cycles else 1),
+            "test": sizes["test"] * config.rollouts_a_test_task,
         }
         rollouts = sum(parts.values())
         caps = [f"{cap:,} {name}" for name, cap in config.budget if cap]
         say(f"Plan     {config.cycles} × (up to {evolve.steps} edits, then {train.updates} GRPO updates)")
         say(f"At most  {rollouts:,} rollouts ({wording.counts(parts)})")
         say(f"         {rollouts * self._inputs.tokens_per_rollout:,} generated tokens")
+        if augmenter := config.augmenter_endpoint():
+            replies = probes * config.curriculum.asked_of_model * MOST_REPLIES
+            say(f"         {replies * augmenter.settings.max_tokens:,} more from the augmenter")
         say(f"Budget   {', '.join(caps) or 'none'}")
         say(f"\nA task, from {task.source}:\n{task.request}\nReference: {task.reference or 'none'}")
         say("\nThis was a dry run: nothing was written.")
@@ -95,6 +105,8 @@ class Display:
                 line = f"{title}: {evidence.verdict} ({wording.evidence_text(evidence)})"
             case Step():
                 line = "the reflector has nothing more to try"
+            case Plan():
+                line = "\n  ".join(wording.curriculum_lines(record.overview))
             case Update():
                 line = (
                     f"update {record.number:>2}: reward {record.reward or 0:.2f}, {percent(record.passed)} pass, "
@@ -123,6 +135,10 @@ class Display:
             say(f"  {test.fixed} fixed, {test.broken} broken, {wording.p_value(test.p_value)}")
             for line in wording.what_changed(summary):
                 say(f"  {line}")
+        if sampled := summary.evaluation.sampled:
+            for result in sampled.pass_at:
+                say(f"  {wording.pass_at_text(result, compared=bool(summary.cycles))}")
+            say(f"  {wording.sampling_note(sampled, summary.evaluation.by_rubric)}", style="dim")
         if summary.evaluation.majority_answer:
             say(f"  Always giving the most common answer passes {percent(summary.evaluation.majority_share)}.")
 

@@ -34,6 +34,7 @@ def test_settings_override_the_file_and_text_stays_text(tmp_path):
         ("- a", "pass --tasks"),
         ("model: gpt2", "model: this is a section, with the keys name"),
         ("splits: {dev: 0.5, test: 0.5}", "less than 1"),
+        ("eval: {pass_at: [1, 4], samples: 2}", "pass@4 needs at least 4 samples"),
     ],
 )
 def test_a_bad_config_is_refused_with_the_remedy(tmp_path, text, message):
@@ -44,5 +45,7 @@ def test_a_bad_config_is_refused_with_the_remedy(tmp_path, text, message):
 
 def test_the_docs_list_every_setting():
     documented = re.findall(r"^\| `([a-z_.]+)` \|", (ROOT / "docs/configuration.md").read_text(), re.MULTILINE)
-    shared = {f"{role}.{key}" for role in ("writer", "judge", "auditor") for key in EndpointSettings.model_fields}
+    shared = {
+        f"{role}.{key}" for role in ("writer", "judge", "auditor", "augmenter") for key in EndpointSettings.model_fields
+    }
     assert sorted(documented) == sorted(flattened(Config()).keys() - shared)

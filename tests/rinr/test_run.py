@@ -1,6 +1,7 @@
 """The command line, end to end, on a tiny real model."""
 
 import json
+import re
 import shutil
 import signal
 import subprocess
@@ -30,6 +31,7 @@ SMALL = {
     "train.group_size": 4,
     "train.warm_start_updates": 90,
     "train.warm_start_learning_rate": 0.004,
+    "eval.pass_at": [1, 2],
 }
 
 
@@ -85,6 +87,26 @@ def test_no_signal_leads_to_a_warm_start_that_is_its_own_stage(finished):
     assert AutoPeftModelForCausalLM.from_pretrained(finished / "policies" / summary["final"]["policy"]).peft_config
 
 
+def test_the_curriculum_leaves_a_stall_to_the_watch_and_measures_again_after_the_warm_start(finished):
+    stalled, warm = summary_of(finished)["cycles"][0]["curriculum"]
+    assert "stall" in stalled["unused"] and list(stalled["probed"]) == ["unsolved"]
+    assert not warm["unused"] and "unsolved" not in warm["probed"] and warm["groups"] == 3 * 4
+    assert "tasks drawn for 12 groups" in (finished / "report.html").read_text()
+
+
+def test_pass_at_k_compares_the_old_and_the_new_agent(finished):
+    one, two = summary_of(finished)["evaluation"]["sampled"]["pass_at"]
+    assert one["before"]["passed"] < 0.1 and one["after"]["passed"] < two["after"]["passed"] and two["p_value"] < 0.001
+    assert "<th>pass@2</th>" in (finished / "report.html").read_text()
+
+
+def test_a_summary_with_no_curriculum_and_no_pass_at_k_still_makes_a_report(finished, tmp_path):
+    summary = summary_of(finished)
+    del summary["evaluation"]["sampled"], summary["cycles"][0]["curriculum"]
+    (tmp_path / "summary.json").write_text(json.dumps(summary))
+    assert exit_code(["report", str(tmp_path)]) == 0
+
+
 def test_the_report_is_self_contained_and_users_text_stays_text(finished):
     page = (finished / "report.html").read_text()
     assert "&lt;script&gt;item" in page and "<script" not in page and "src=" not in page and "href=" not in page
@@ -92,13 +114,14 @@ def test_the_report_is_self_contained_and_users_text_stays_text(finished):
     assert exit_code(["report", str(finished)]) == 0 and (finished / "report.html").read_text() == page
 
 
-def test_a_finished_run_is_not_run_again_and_its_agent_can_be_reused(finished, command, tmp_path):
+def test_a_finished_run_is_not_run_again_and_its_agent_can_be_reused(finished, command, tmp_path, capsys):
     before, final = snapshot(finished), summary_of(finished)["final"]
     assert exit_code(command(finished)) == 0 and snapshot(finished) == before
     agent = ["--model", finished / "policies" / final["policy"], "--harness", finished / "harnesses" / final["harness"]]
     assert exit_code(command(tmp_path, *agent, name="eval", cycles=None, seed=1)) == 0
     assert (tmp_path / "splits.json").read_text() == (finished / "splits.json").read_text()  # in spite of the seed
     assert summary_of(tmp_path)["test"]["before"] == summary_of(finished)["test"]["after"]
+    assert re.search(r"pass@2: [\d.]+% on \d+ tasks", capsys.readouterr().out)
 
 
 def test_the_gate_turns_a_ruined_model_away(finished, command, tmp_path):
@@ -129,7 +152,7 @@ def test_test_is_read_last_and_only_train_is_trained_on(command, tmp_path, monke
     monkeypatch.setattr(
         runner, "execute", lambda inputs, display: splits.append(inputs.splits) or execute(inputs, display)
     )
-    assert exit_code(command(tmp_path, train__warm_start_updates=2)) == 0
+    assert exit_code(command(tmp_path, train__warm_start_updates=2, eval__pass_at=None)) == 0
     train, test = ({task.id for task in tasks_in(groups)} for groups in (splits[0].train, splits[0].test))
     assert [bool(ids & test) for ids, _ in batches] == [False] * (len(batches) - 4) + [True] * 4
     assert any(fresh for _, fresh in batches) and all(ids <= train for ids, fresh in batches if fresh)
@@ -137,7 +160,7 @@ def test_test_is_read_last_and_only_train_is_trained_on(command, tmp_path, monke
 
 @pytest.mark.parametrize(("budget", "cap"), [("rollouts", 230), ("tokens", 1400)])
 def test_a_budget_ends_learning_and_is_never_overshot(command, tmp_path, budget, cap):
-    assert exit_code(command(tmp_path, **{f"budget__{budget}": cap})) == 0
+    assert exit_code(command(tmp_path, eval__pass_at=None, **{f"budget__{budget}": cap})) == 0
     summary = summary_of(tmp_path)
     assert summary["budget_spent"] == f"budget.{budget}" and 0 < summary["spent"][budget] <= cap
 

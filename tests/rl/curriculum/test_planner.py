@@ -57,7 +57,7 @@ def shares(tasks):
 
 def test_a_cheap_probe_favours_the_mixed_family_without_repeating_tasks(tmp_path):
     planner = Planner(tmp_path)
-    drawn = planner.draw(tasks_of(easy=550, mixed=300, hard=150))
+    drawn = planner.draw(tasks_of(easy=550, mixed=300, hard=150), can_warm_start=False)
     assert planner.runner.ledger.spent.rollouts <= 240 * 8 / 5 and len({task.id for task in drawn}) == len(drawn) == 240
     share = shares(drawn)
     assert share["mixed"] > 0.5 and share["easy"] < 0.3

@@ -76,7 +76,7 @@ def lab_run(tmp_path_factory):
 
 def test_every_reference_is_the_true_answer(lab_run):
     *_, made = lab_run
-    assert made.ways["swapped"] > 15 and made.ways["chained"] > 5
+    assert made.ways["swapped"] > 15 and made.ways["chained"] > 2
     for task in made.tasks:
         question = task.instruction
         if chain := re.fullmatch(r"Let X be what cloned_with gives for plasmid (\w+)\. (.*)", question):

@@ -15,14 +15,15 @@ from rinr.scores import Score, change, score
 from rinr.versions import Stage, StageName, Version
 from rinr_core.files import seed_from
 from rinr_core.journal import Journal
-from rinr_core.models.local import LocalModel
+from rinr_core.models.policies import Policies
 from rinr_core.records import Task, Trial
 from rinr_core.store import RunStore
 from rl.curriculum.planner import Curriculum, Outlook
-from rl.grpo import OuterStage, run_grpo
+from rl.grpo import run_grpo
 from rl.records import Trained
 from rl.settings import TrainSettings
-from rl.sft import warm_start
+from rl.sft import rejection_sampling, warm_start
+from rl.stage import OuterStage
 from tasks_harbor.splits import Group, tasks_in
 from tasks_harbor.trials import TrialRunner
 
@@ -30,7 +31,7 @@ from tasks_harbor.trials import TrialRunner
 @dataclass
 class Cycles:
     config: Config
-    model: LocalModel
+    policies: Policies
     search: Search
     curriculum: Curriculum
     gate: Sequence[Group]
@@ -51,13 +52,15 @@ class Cycles:
         for cycle in range(1, self.config.cycles + 1):
             if self.config.evolve.steps and not self.budget_spent:
                 self._inner(cycle)
+            if self.config.train.rejection_tasks and not self.budget_spent:
+                self._train(cycle, "rejection sampling", tasks_in(self.search.train), rejection_sampling)
             if self.config.train.updates and not self.budget_spent:
                 self._outer(cycle)
         return start
 
     def _inner(self, cycle: int) -> None:
         self.announce(f"Cycle {cycle}: evolving the harness")
-        policy, harness = self.model.policy(self.current.policy), self.store.harness(self.current.harness)
+        policy, harness = self.policies.policy(self.current.policy), self.store.harness(self.current.harness)
         evolved = self.search.evolve(policy, harness, cycle)
         self.budget_spent = evolved.budget_spent
         self._offer(cycle, "harness", Version(policy=self.current.policy, harness=evolved.harness))
@@ -67,7 +70,7 @@ class Cycles:
         can_warm_start = settings.warm_start_updates > 0 and any(task.solution for task in train)
         trained = self._grpo(cycle, "grpo", settings, stop_on_alarm=can_warm_start)
         if trained.alarm and trained.alarm.stalled and can_warm_start and not self.budget_spent:
-            self._train(cycle, "warm start", train, partial(warm_start, settings=settings))
+            self._train(cycle, "warm start", train, warm_start)
             if (left := settings.updates - trained.updates) and not self.budget_spent:
                 rest = settings.model_copy(update={"updates": left})
                 self._grpo(cycle, "grpo after warm start", rest, stop_on_alarm=True)
@@ -76,21 +79,23 @@ class Cycles:
         tasks: Sequence[Task] = tasks_in(self.search.train)
         if self.config.curriculum.probed_tasks(settings):
             self.announce(f"Cycle {cycle}: choosing tasks")
-            policy, harness = self.model.policy(self.current.policy), self.store.harness(self.current.harness)
+            policy, harness = self.policies.policy(self.current.policy), self.store.harness(self.current.harness)
             can_warm_start = stop_on_alarm and name == "grpo"
             outlook = Outlook(f"cycle {cycle}/{name}", cycle, policy, harness, tasks, settings, can_warm_start)
             tasks = self.curriculum.tasks_for(outlook)
-        return self._train(cycle, name, tasks, partial(run_grpo, settings=settings, stop_on_alarm=stop_on_alarm))
+        return self._train(cycle, name, tasks, partial(run_grpo, count=settings.updates, stop_on_alarm=stop_on_alarm))
 
     def _train(
-        self, cycle: int, name: StageName, tasks: Sequence[Task], method: Callable[[OuterStage, str], Trained]
+        self, cycle: int, name: StageName, tasks: Sequence[Task], method: Callable[[OuterStage], Trained]
     ) -> Trained:
         self.announce(f"Cycle {cycle}: {name}")
         key = f"cycle {cycle}/{name}"
         stage = OuterStage(
-            model=self.model,
+            policies=self.policies,
+            start=self.current.policy,
             harness=self.store.harness(self.current.harness),
             tasks=tasks,
+            settings=self.config.train,
             runner=self.runner,
             journal=self.journal,
             key=key,
@@ -98,7 +103,7 @@ class Cycles:
             cycle=cycle,
             seed=seed_from(self.config.seed, key),
         )
-        trained = self.journal.once(key, Trained, lambda: method(stage, self.current.policy))
+        trained = self.journal.once(key, Trained, lambda: method(stage))
         shutil.rmtree(stage.checkpoints, ignore_errors=True)  # only there to resume from; the version is saved
         self.budget_spent = trained.budget_spent
         self._offer(cycle, name, Version(policy=trained.policy, harness=self.current.harness), trained)
@@ -118,6 +123,6 @@ class Cycles:
             self.current = candidate
 
     def _gate_trials(self, version: Version) -> list[Trial]:
-        policy, harness = self.model.policy(version.policy), self.store.harness(version.harness)
+        policy, harness = self.policies.policy(version.policy), self.store.harness(version.harness)
         with self.runner.ledger.closing():
             return self.runner.run_trials(policy, harness, tasks_in(self.gate))

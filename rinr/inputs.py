@@ -18,6 +18,7 @@ from rinr_core.store import RunStore, read_versioned
 from rubrics.grading import needs_judge
 from tasks_harbor.collection import stored_splits
 from tasks_harbor.grounds import Grounds
+from tasks_harbor.hashed_links import recognised
 from tasks_harbor.sources import TaskSet, load_tasks
 from tasks_harbor.splits import Splits, split, tasks_in
 from tasks_harbor.vetting import is_quick, unusable, vet
@@ -28,8 +29,11 @@ if TYPE_CHECKING:
 QUICKSTART = Path(__file__).parent / "lab" / "quickstart.yaml"
 SAMPLE_LAB = "sample:lab"
 CHOICE_TOKENS = 16  # beyond the longest option
-# Files count by their content and the judge by its model, so these settings may change when a run resumes.
-MOVABLE = ("tasks.path", "tools", "harness", "splits.keep", "sandbox.at_once", "endpoint", "writer", "judge", "auditor")
+# These may change when a run resumes: files count by their content, the judge by its model, and machinery not at all.
+ROLES = ("endpoint", "writer", "judge", "auditor", "augmenter")
+MACHINERY = ("vllm", "train.micro_batch_gb", "train.gradient_checkpointing", "train.max_sampler_gap", "train.report_to")
+MOVABLE = ("tasks.path", "tools", "harness", "splits.keep", "sandbox.at_once", *ROLES, *MACHINERY)
+FULL_TUNING_RATES = {"learning_rate": 5e-6, "warm_start_learning_rate": 2e-5}
 OPEN_TURN_TOKENS, THINKING_TURN_TOKENS, SANDBOX_TURNS = 1024, 4096, 12
 
 
@@ -47,7 +51,7 @@ class Inputs:
     @property
     def closing_rollouts(self) -> int:
         """The most that the last gate and the test evaluation can take; learning leaves room for them."""
-        return len(tasks_in(self.splits.gate)) + 4 * len(tasks_in(self.splits.test))
+        return len(tasks_in(self.splits.gate)) + self.config.rollouts_a_test_task * len(tasks_in(self.splits.test))
 
     @cached_property
     def tokens_per_rollout(self) -> int:
@@ -58,7 +62,7 @@ def read_inputs(config: Config, out: Path | None = None) -> Inputs:
     tools = load_tools(config.tools)
     harness = load_harness(config.harness) if config.harness else Harness()
     tasks = _read_tasks(config, tools)
-    splits = split(tasks.tasks, config.splits, config.seed, _earlier_splits(config), harness.quoted_requests())
+    splits = split(tasks.tasks, config.splits, config.seed, _earlier_splits(config, tasks), harness.quoted_requests())
     tasks = _usable(tasks, config.grounds(tools), config.tasks.path)
     splits = splits.only(tasks.tasks)
     splits.require_enough(to_learn=config.cycles > 0)
@@ -68,6 +72,8 @@ def read_inputs(config: Config, out: Path | None = None) -> Inputs:
     model = find_model(config.model)
     config = _with_room(config, tasks, tools, model.format.thinks)
     config = _with_short_turns_for_choices(config, tasks, tools, model)
+    config = _with_rates_for_full_tuning(config)
+    _check_trackers(config.train.report_to)
     grounds = config.grounds(tools)
     contents = {
         "the judge": grounds.judge.id if grounds.judge and any(map(needs_judge, tasks.tasks)) else None,
@@ -77,6 +83,7 @@ def read_inputs(config: Config, out: Path | None = None) -> Inputs:
         "the tools": [tool.version for tool in tools.values()],
         "the harness": harness.id,
         "the model's files": model.fingerprint,
+        "the model's chat format": model.format.id,
     }
 
     identity = {key: value for key, value in flattened(config).items() if not key.startswith(MOVABLE)} | contents
@@ -110,14 +117,16 @@ def _usable(tasks: TaskSet, grounds: Grounds, where: object) -> TaskSet:
     return tasks
 
 
-def _earlier_splits(config: Config) -> dict[str, str]:
+def _earlier_splits(config: Config, tasks: TaskSet) -> dict[str, str]:
     """An agent from an earlier run brings that run's splits, or it would be tested on what it learnt from."""
     versions = (Path(config.model.name), config.harness)
-    runs = [RunStore(version.resolve().parent.parent) for version in versions if version and version.is_dir()]
+    folders = [version.resolve() for version in versions if version and version.is_dir()]
+    # An export is its model's folder and its harness's parent; a run is two levels above both.
+    runs = [RunStore(home) for folder in folders for home in (folder, folder.parent, folder.parent.parent)]
     runs = [run for run in runs if run.splits.exists()] + ([RunStore(config.splits.keep)] if config.splits.keep else [])
     stored: dict[str, str] = {}
     for links in [*(read_versioned(run.splits)["links"] for run in runs), stored_splits(Path(config.tasks.path or ""))]:
-        for link, name in links.items():
+        for link, name in (links | recognised(links, tasks.tasks)).items():
             stored[link] = name if stored.get(link, name) == name else "set_aside"
     return stored
 
@@ -144,6 +153,22 @@ def _with_short_turns_for_choices(config: Config, tasks: TaskSet, tools: Tools, 
     replies = {task.solution[-1].text if task.solution else task.reference or "" for task in tasks.tasks}
     tokens = CHOICE_TOKENS + max(len(model.tokenizer.encode(reply)) for reply in replies)
     return config.model_copy(update={"agent": config.agent.model_copy(update={"max_turn_tokens": tokens})})
+
+
+def _with_rates_for_full_tuning(config: Config) -> Config:
+    """An adapter's learning rates would wreck a whole model."""
+    rates = FULL_TUNING_RATES if config.model.tuning == "full" else {}
+    return config.model_copy(update={"train": config.train.model_copy(update=rates | config.train.model_dump(exclude_unset=True))})
+
+
+def _check_trackers(names: tuple[str, ...]) -> None:
+    if not names:
+        return
+    from transformers.integrations import get_available_reporting_integrations
+
+    installed = get_available_reporting_integrations()
+    if missing := [name for name in names if name not in installed]:
+        raise BadInput(f"train.report_to: {missing[0]} is not an installed tracker. Installed: {', '.join(installed) or 'none'}.")
 
 
 def _check_budget(inputs: Inputs) -> None:

@@ -22,7 +22,8 @@ from rinr_core.errors import RinrError
 from rinr_core.files import new_folder, write_text
 from rinr_core.harness_files import diff
 from rinr_core.journal import Journal
-from rinr_core.models.local import START, LocalModel
+from rinr_core.models.local import LocalEngine
+from rinr_core.models.policies import START, Policies
 from rinr_core.records import Task, Trial
 from rinr_core.schema import Record
 from rinr_core.store import write_versioned
@@ -49,7 +50,7 @@ class Observer(Protocol):
 def execute(inputs: Inputs, observer: Observer) -> Summary:
     store = inputs.store
     # Before the folder is touched: weights that will not load are bad input too.
-    model = None if store.summary.exists() else LocalModel(inputs.model, store.policies, inputs.config.seed)
+    model = None if store.summary.exists() else Policies(inputs.model, LocalEngine(inputs.model), store.policies)
     with store.claim(inputs.identity):
         if model:
             _store_inputs(inputs)
@@ -69,7 +70,7 @@ def _store_inputs(inputs: Inputs) -> None:
                 write_package(task, folder / task.id)
 
 
-def _improve_and_test(inputs: Inputs, model: LocalModel, cache: TrialCache, observer: Observer) -> Summary:
+def _improve_and_test(inputs: Inputs, model: Policies, cache: TrialCache, observer: Observer) -> Summary:
     config, store, judge = inputs.config, inputs.store, inputs.grounds.judge
     spent = cache.get(Spent, "run") or Spent()
     ledger = Ledger(config.budget, inputs.tokens_per_rollout, spent, lambda now: cache.put({"run": now}))

@@ -12,6 +12,9 @@ from rinr.versions import Stage
 from rl.curriculum.records import Overview
 
 
+SUPERVISED = {"warm start": "supervised warm-start", "rejection sampling": "rejection-sampling"}
+
+
 def percent(share: float | None) -> str:
     return "n/a" if share is None else f"{share:.1%}"
 
@@ -90,7 +93,7 @@ def what_changed(summary: Summary) -> list[str]:
         for step in cycle.edits
     )
     kept = [
-        f"{stage.trained.updates} {'supervised warm-start' if stage.name == 'warm start' else 'GRPO'} updates"
+        f"{stage.trained.updates} {SUPERVISED.get(stage.name, 'GRPO')} updates"
         for stage in stages
         if stage.kept and stage.trained
     ]

@@ -23,10 +23,10 @@ class _Passing(Record):
 
 def warm_start(stage: OuterStage) -> Trained:
     """For when GRPO has nothing to climb."""
-    settings, chat_format = stage.settings, stage.policies.source.format
+    settings, chat_format, grounds = stage.settings, stage.policies.source.format, stage.runner.grounds
     solved = [task for task in stage.tasks if task.solution]
     episodes = [
-        written_tokens(chat_format, stage.runner.grounds.opening(stage.harness, task), task.solution)
+        written_tokens(chat_format, grounds.opening(stage.harness, task), task.solution, grounds.tools_for(task))
         for task in schedule(solved, settings.warm_start_updates * settings.warm_start_batch, stage.seed)
     ]
     return _imitate(stage, [episode for episode in episodes if len(episode.ids) <= chat_format.context])

@@ -18,7 +18,7 @@ from rinr.wording import percent
 from rinr_core.schema import Record
 from rl.curriculum.records import Plan
 from rl.curriculum.settings import MOST_REPLIES, SAMPLES
-from rl.records import Trained, Update, WarmStep
+from rl.records import Sampled, Trained, Update, WarmStep
 from tasks_harbor.vetting import Vetted
 
 
@@ -48,6 +48,8 @@ class Display:
             say(f"Columns  {intake.columns}")
         say(f"Splits   {wording.counts(inputs.splits.sizes)}")
         say(f"Model    {inputs.config.model.name} ({inputs.model.hardware})")
+        if reason := inputs.model.plain_path:
+            say(f"         It takes the plain path, which shares no prefixes and is slower: {reason}.", style="yellow")
         if augmenter := inputs.config.augmenter_endpoint():
             say(f"Variants {augmenter.settings.model} at {augmenter.settings.url} may be sent train tasks to vary")
         say(f"Folder   {inputs.store.folder}{' (resuming)' if inputs.store.events.exists() else ''}")
@@ -61,12 +63,12 @@ class Display:
         per_edit = evolve.survey + 2 * (sizes["dev"] + min(sizes["dev"], REGRESSION_GROUPS * largest))
         probes = config.cycles * (1 + bool(train.warm_start_updates))
         probed = min(config.curriculum.probed_tasks(train), sizes["train"] + config.curriculum.variants)
+        stages = bool(evolve.steps) + bool(train.rejection_tasks) + 3 * bool(train.updates)
         parts = {
             "search": config.cycles * evolve.steps * per_edit,
             "curriculum": probes * probed * SAMPLES,
-            "training": config.cycles * train.updates * train.groups * train.group_size,
-            "gate": sizes["gate"]
-            * (bool(config.cycles) + config.cycles * (bool(evolve.steps) + 3 * bool(train.updates))),
+            "training": config.cycles * (train.updates * train.groups + train.rejection_tasks) * train.group_size,
+            "gate": sizes["gate"] * (bool(config.cycles) + config.cycles * stages),
             "test": sizes["test"] * config.rollouts_a_test_task,
         }
         rollouts = sum(parts.values())
@@ -112,6 +114,8 @@ class Display:
                     f"update {record.number:>2}: reward {record.reward or 0:.2f}, {percent(record.passed)} pass, "
                     f"{record.mixed} of {record.groups} groups give a signal"
                 )
+            case Sampled():
+                line = f"{record.solved:,} of {record.tasks:,} tasks were solved; {record.kept:,} rollouts are kept"
             case WarmStep() if record.number % 10 == 0:
                 line = f"update {record.number:>2}: loss {record.loss:.3f}"
             case Trained() if record.alarm:

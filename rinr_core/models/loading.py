@@ -6,7 +6,6 @@ from typing import Any
 
 import torch
 from huggingface_hub.utils import enable_progress_bars
-from jinja2 import TemplateError
 from peft import LoraConfig, PeftConfig, PeftModel, get_peft_model
 from safetensors import SafetensorError
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GenerationConfig, logging
@@ -16,7 +15,7 @@ from rinr_core.errors import BadInput
 from rinr_core.files import digest
 from rinr_core.models.allocator import naming_the_remedy
 from rinr_core.models.settings import ModelSettings
-from rinr_core.models.token_chat import ChatFormat
+from rinr_core.models.chat_format import ChatFormat
 from rinr_core.prefix_tree import attention
 
 
@@ -109,12 +108,8 @@ def find_model(settings: ModelSettings) -> ModelSource:
     except (OSError, ValueError) as error:
         reason = f"it is neither a model folder nor a model that huggingface.co gave us ({_first_line(error)})"
         raise _unusable(name, reason) from error
-    try:
-        tokenizer.apply_chat_template([{"role": role, "content": "."} for role in ("system", "user")], tokenize=False)
-    except (ValueError, TemplateError) as error:
-        raise _unusable(name, "it has no chat template with a system role. Choose an instruct model") from error
     limit = getattr(config.get_text_config(), "max_position_embeddings", settings.max_context)
-    chat_format = ChatFormat(tokenizer, _declared_stop_ids(name, config), min(settings.max_context, limit))
+    chat_format = ChatFormat(tokenizer, _declared_stop_ids(name, config), min(settings.max_context, limit), settings)
     device = _device(settings)
     return ModelSource(settings, name, adapter, config, tokenizer, chat_format, device, _dtype(settings, device))
 

@@ -34,8 +34,7 @@ class _Policy:
 class Policies:
     def __init__(self, source: ModelSource, engine: Engine, folder: Path) -> None:
         self.source, self._engine, self._folder = source, engine, folder
-        prompting = source.settings.model_dump(include={"max_context", "tool_calls", "thinking"})
-        self._base_id = digest(source.base, source.fingerprint, source.hardware, prompting)
+        self._base_id = digest(source.base, source.fingerprint, source.hardware, source.format.id)
         self._served: list[Path | None] = []
 
     def weights(self, version: str) -> Path | None:

@@ -7,7 +7,6 @@ from rinr_core.models.chat_format import ChatFormat
 from rinr_core.models.protocols import Reply, Sampling, TokenSampler
 from rinr_core.records import Message, Tokens
 
-__all__ = ["ChatFormat", "TokenChat", "written_tokens"]
 
 
 class TokenChat:

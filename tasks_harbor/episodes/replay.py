@@ -19,12 +19,10 @@ from typing import TypeVar
 from rinr_core.agent.tools import Tool, ToolError, Tools
 from rinr_core.episodes import Episode
 from rinr_core.errors import ATTEMPTS, Fault
-from rinr_core.files import digest
-from rinr_core.records import Call, Message, Task, Trajectory, normalised
-from rubrics.construction import build_rubric
-from rubrics.grading import grade
+from rinr_core.records import Call, Task, normalised
 from rubrics.verifier.answers import places_of
 from tasks_harbor.episodes.turns import DOUBT
+from tasks_harbor.worked import worked_task
 
 T = TypeVar("T")
 
@@ -157,32 +155,17 @@ def _agreed_method(replays: Sequence[_Replay]) -> tuple[object, ...] | None:
 
 
 def _task(replay: _Replay, tools: Tools) -> Task | None:
-    episode, reference = replay.episode, replay.results[-1]
-    solution = []
-    for call, result in zip(replay.calls, replay.results, strict=True):
-        solution += [Message(role="assistant", text=tools[call.tool].written(call)), Message(role="tool", text=result)]
-    solution.append(Message(role="assistant", text=f"Answer: {reference}"))
-    rubric = build_rubric(reference, tools[replay.calls[-1].tool].choices, replay.calls)
-    if grade(rubric, Trajectory(messages=tuple(solution), calls=tuple(replay.calls))).reward < 1:
+    episode = replay.episode
+    if not (task := worked_task(episode.instruction, replay.calls, replay.results, tools)):
         return None
     asked = tuple(said.turn for said in episode.said)
-    return Task(
-        id=digest(episode.instruction, reference),
-        instruction=episode.instruction,
-        rubric=tuple(
-            c.model_copy(
-                update={"aspect": "method", "turns": episode.call_turns}
-                if c.check == "tool_used"
-                else {"aspect": "scope", "turns": asked}
-            )
-            for c in rubric
-        ),
-        reference=reference,
-        basis="re-derived",
-        solution=tuple(solution),
-        method=tuple(replay.calls),
-        family=" + ".join(call.tool for call in replay.calls),
-        source=episode.source,
-        # The same calls answer the same question in other words.
-        links=(f"conversation {episode.conversation}", f"calls {digest(normalised(str(replay.calls)))}"),
+    rubric = tuple(
+        c.model_copy(
+            update={"aspect": "method", "turns": episode.call_turns}
+            if c.check == "tool_used"
+            else {"aspect": "scope", "turns": asked}
+        )
+        for c in task.rubric
     )
+    links = (f"conversation {episode.conversation}", *task.links)
+    return task.model_copy(update={"rubric": rubric, "source": episode.source, "links": links})

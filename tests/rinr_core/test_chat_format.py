@@ -16,7 +16,8 @@ from rinr_core.agent.tools import FunctionTool
 from rinr_core.errors import BadInput
 from rinr_core.harness import Harness, Skill
 from rinr_core.models.settings import ModelSettings
-from rinr_core.models.token_chat import ChatFormat, TokenChat, written_tokens
+from rinr_core.models.chat_format import ChatFormat
+from rinr_core.models.token_chat import TokenChat, written_tokens
 from rinr_core.records import Message
 from tests.support import Recital
 from tests.templates import NOT_SPECIAL, tokenizer_of

@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from rinr.cli import judge, tasks
 from rinr.cli.options import AsJson, Settings, group
-from rinr.cli.terminal import say, say_skipped
+from rinr.cli.terminal import progress, say, say_skipped
 from rinr_core.errors import BadInput
 
 app = group("Improve an agent's harness and its weights in turn, with honest evidence.")
@@ -73,6 +73,20 @@ def report(run: Annotated[Path, Argument(help="A finished run's folder.")]) -> N
 
     write_report(store := RunStore(run))
     print(store.report)
+
+
+@app.command()
+def export(
+    run: Annotated[Path, Argument(help="A finished run's folder.")],
+    out: Annotated[Path, Option(help="A new or empty folder.")],
+    merge: Annotated[bool, Option("--merge", help="Write a whole model in place of an adapter.")] = False,
+) -> None:
+    """Write a run's final agent: its model, its harness and a model card."""
+    from rinr.exporting import export_run
+
+    with progress("Saving, reloading and comparing"):
+        lines = export_run(run, out, merge)
+    say("\n".join(lines))
 
 
 @app.command()

@@ -73,7 +73,7 @@ class Comparison:
 def weights_of(source: ModelSource, policy: Path | None) -> Weights:
     """`policy` is a version's folder, or None for the model that the run was given."""
     if not policy:
-        return Weights(source.base, source.adapter)
+        return Weights(source.base, str(source.adapter) if source.adapter else None)
     if not policy.is_dir():
         raise BadInput(f"{policy} is missing, and it held the run's final policy.")
     return Weights(source.base, str(policy)) if (policy / "adapter_config.json").is_file() else Weights(str(policy))

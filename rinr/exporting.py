@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 from rinr.config import load_config
 from rinr.model_card import model_card
 from rinr.summary import Summary
+from rinr_core.agent.tools import NO_TOOLS
 from rinr_core.errors import BadInput, RinrError
 from rinr_core.files import new_folder, write_text
 from rinr_core.harness_files import load_harness, save_harness
+from rinr_core.models.allocator import naming_the_remedy
 from rinr_core.models.settings import ModelSettings
-from rinr_core.models.token_chat import ChatFormat, written_tokens
 from rinr_core.records import Message, Tokens, Trajectory
 from rinr_core.schema import parse
 from rinr_core.store import IDENTITY, RunStore, read_versioned, write_versioned
@@ -42,16 +43,19 @@ def export_run(run: Path, out: Path, merge: bool) -> list[str]:
     config, final, splits = load_config(store.config), summary.final, read_versioned(store.splits)["links"]
     harness, episodes = store.harness(final.harness), _episodes(store, final.harness, splits)
 
-    from rl.export import export_policy, weights_of  # imports torch, so all that can fail sooner does
+    # These import torch, so all that can fail sooner does.
+    from rinr_core.models.chat_format import ChatFormat
+    from rinr_core.models.token_chat import written_tokens
+    from rl.export import export_policy, weights_of
 
     source = _same_model(store, config.model)
     weights = weights_of(source, None if final.policy == summary.start.policy else store.policies / final.policy)
 
     def episodes_by(tokenizer: Any) -> list[Tokens]:
-        chat_format = ChatFormat(tokenizer, [], config.model.max_context)
-        return [written_tokens(chat_format, *episode) for episode in episodes]
+        chat_format = ChatFormat(tokenizer, source.format.stop_ids, source.format.context, config.model)
+        return [written_tokens(chat_format, *episode, NO_TOOLS) for episode in episodes]
 
-    with _whole_or_nothing(out) as folder:
+    with _whole_or_nothing(out) as folder, naming_the_remedy("Hide the GPU with CUDA_VISIBLE_DEVICES= to use the CPU"):
         *rejected, saved = export_policy(source, weights, merge, folder, episodes_by)
         save_harness(harness, folder / "harness")
         if load_harness(folder / "harness").id != final.harness:

@@ -3,7 +3,6 @@
 import gc
 import os
 import shutil
-import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Generic, NamedTuple
@@ -16,7 +15,7 @@ from rinr_core.files import read_text, write_text
 from rinr_core.models.allocator import keep_freed_memory, naming_the_remedy, return_freed_memory
 from rinr_core.models.loading import ModelSource
 from rinr_core.schema import R
-from rl.processes import Diverged, LeaderGone, from_leader, wait_for_all
+from rl.processes import Diverged, from_leader, is_leader, join, leave, wait_for_all
 from rl.trainer import Job, Row, TreeGRPOTrainer, TreeSFTTrainer
 
 SEAL, LAYOUT = "update.json", "layout.txt"
@@ -51,17 +50,16 @@ def fit(job: Job, source: ModelSource, coach: Coach[R]) -> Fitted:
     return Fitted(_last_checkpoint(job), ending)
 
 
-def follow(source: ModelSource) -> None:
-    """All that a process other than the leader does."""
-    try:
+def lead_or_follow(source: ModelSource, lead: Callable[[], None]) -> None:
+    """Under a launcher. The first process leads, and the others join each `fit` that it calls."""
+    join(source.device)
+    if is_leader():
+        lead()
+        from_leader(lambda: None)
+    else:
         while job := from_leader(lambda: None):
             _train(job, source, None)
-    except LeaderGone:
-        sys.exit(1)
-
-
-def dismiss_followers() -> None:
-    from_leader(lambda: None)
+    leave()
 
 
 def _last_checkpoint(job: Job) -> Path | None:

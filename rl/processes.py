@@ -1,8 +1,8 @@
 """Several processes under one launcher. The first leads: it alone runs episodes and writes the journal."""
 
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import sys
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any, TypeVar
 
@@ -21,22 +21,19 @@ class Diverged(RinrError):
     """The loss or the weights are no longer finite."""
 
 
-class LeaderGone(Exception):
-    """The leader has stopped, and has said why itself."""
-
-
 def is_leader() -> bool:
     return _channel is None or dist.get_rank() == 0
 
 
-@contextmanager
-def joined(device: str) -> Iterator[None]:
+def join(device: str) -> None:
     global _channel
     if device == "cuda":
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     dist.init_process_group("nccl" if device == "cuda" else "gloo")
     _channel = dist.new_group(backend="gloo", timeout=PATIENCE)
-    yield
+
+
+def leave() -> None:
     dist.destroy_process_group()
 
 
@@ -57,7 +54,9 @@ def from_leader(make: Callable[[], T]) -> T:
         try:
             dist.broadcast_object_list(outcome, src=0, group=_channel)
         except RuntimeError as error:
-            raise (RinrError("One of the training processes has died.") if is_leader() else LeaderGone()) from error
+            if not is_leader():
+                sys.exit(1)  # the leader has stopped, and has said why
+            raise RinrError("One of the training processes has died.") from error
     if isinstance(outcome[0], RinrError):
         raise outcome[0]
     return outcome[0]

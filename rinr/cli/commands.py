@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -13,6 +13,9 @@ from rinr.cli.options import AsJson, Settings, group
 from rinr.cli.terminal import progress, say, say_skipped
 from rinr_core.errors import BadInput
 
+if TYPE_CHECKING:
+    from rinr.config import Config
+
 app = group("Improve an agent's harness and its weights in turn, with honest evidence.")
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(judge.app, name="judge")
@@ -20,10 +23,13 @@ app.add_typer(judge.app, name="judge")
 # The stages are the whole loop with parts switched off.
 LOOPS: dict[str, tuple[str, dict[str, int]]] = {
     "run": ("The whole loop. With no config and no tasks: the quickstart.", {}),
-    "evolve": ("Evolve the harness only.", {"cycles": 1, "train.updates": 0}),
+    "evolve": ("Evolve the harness only.", {"cycles": 1, "train.updates": 0, "train.rejection_tasks": 0}),
     "train": ("Train the policy only.", {"cycles": 1, "evolve.steps": 0}),
     "eval": ("Score a model and a harness on the test split.", {"cycles": 0}),
 }
+
+
+EVAL_PASS_AT = [1, 4]
 
 
 def _loop_command(fixed: dict[str, int]) -> Callable[..., None]:
@@ -37,28 +43,39 @@ def _loop_command(fixed: dict[str, int]) -> Callable[..., None]:
         settings: Settings = None,
         dry_run: Annotated[bool, Option("--dry-run", help="Check all input and show the plan; write nothing.")] = False,
     ) -> None:
-        from rinr.cli.display import Display
         from rinr.config import load_config, parse_settings
-        from rinr.inputs import QUICKSTART, read_inputs
+        from rinr.inputs import QUICKSTART
 
         if config and named_config:
             raise BadInput("Give the config once: as an argument or with --config.")
-        if int(os.environ.get("WORLD_SIZE", 1)) > 1:
-            raise BadInput("rinr trains in one process. Pass --num_processes 1 to accelerate launch.")
         named: dict[str, Any] = {"tasks.path": tasks, "model.name": model, "harness": harness}
         overrides = fixed | parse_settings(settings or []) | {key: value for key, value in named.items() if value}
         path = config or named_config or (None if "tasks.path" in overrides else QUICKSTART)
-        inputs = read_inputs(load_config(path, overrides), out)
-        display = Display(inputs)
-        display.plan(with_bounds=dry_run)
-        if not dry_run:
-            from rinr.runner import execute
+        loaded = load_config(path, overrides)
+        if not loaded.cycles and not loaded.eval.pass_at:
+            loaded = load_config(path, {"eval.pass_at": EVAL_PASS_AT} | overrides)
+        if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+            return _run(loaded, out, dry_run)
+        from rinr_core.models.loading import find_model
+        from rl.fitting import lead_or_follow
 
-            with display:
-                summary = execute(inputs, display)
-            display.conclusion(summary)
+        lead_or_follow(find_model(loaded.model), lambda: _run(loaded, out, dry_run))
 
     return command
+
+
+def _run(config: "Config", out: Path | None, dry_run: bool) -> None:
+    from rinr.cli.display import Display
+    from rinr.inputs import read_inputs
+
+    display = Display(inputs := read_inputs(config, out))
+    display.plan(with_bounds=dry_run)
+    if not dry_run:
+        from rinr.runner import execute
+
+        with display:
+            summary = execute(inputs, display)
+        display.conclusion(summary)
 
 
 for _name, (_help, _fixed) in LOOPS.items():

@@ -3,14 +3,13 @@
 import os
 import shutil
 import sys
-from contextlib import nullcontext
 from pathlib import Path
 
 import torch
 
 from rl import trainer
-from rl.fitting import dismiss_followers, follow
-from rl.processes import is_leader, joined
+from rl import fitting
+from rl.trainer import Row
 from tests.models import plain_copy, source_of
 from tests.rl.batches import episodes, job_for, rows_of, train
 
@@ -20,6 +19,7 @@ SCENARIOS = {
     "lora": ("llama", {}, {"passes": 2, "kl": 0.1, **A_ROW}),
     "full": ("llama", {"tuning": "full"}, {"kl": 0.1, "loss": "grpo", "gradient_checkpointing": True}),
     "supervised": ("llama", {}, {"supervised": True}),
+    "recurrent": ("qwen3_5_text", {}, {}),
     "plain path": ("gemma2", {}, {}),
     "bfloat16": ("llama", {"dtype": "bfloat16"}, {}),
     "bfloat16, full": ("llama", {"dtype": "bfloat16", "tuning": "full"}, {}),
@@ -36,29 +36,32 @@ def with_plain_descent(arguments):
     return lambda *given: arguments(*given) | {"adam_epsilon": 1.0, "max_grad_norm": 1e9}
 
 
-def run(models, out, name):
-    architecture, model, settings = SCENARIOS[name]
-    folder, start = models / architecture / "model", start_of(models, name)
-    source = source_of(folder, device="cpu", **model)
-    if not is_leader():
-        return follow(source)
-    rows = rows_of(episodes(plain_copy(folder, None if start == folder else start).cpu()))
-    # The second batch has one row to train, so that the second process has none; the third has none at all.
-    batches = [
-        rows,
-        [row._replace(advantage=float(not at)) for at, row in enumerate(rows[:1])],
-        rows_of([r.tokens for r in rows], [None] * 12),
-    ]
-    rates = {"learning_rate": 0.1, "warm_start_learning_rate": 0.1, "max_sampler_gap": 9}
-    job = job_for(start, out / name, len(batches), **rates, **settings)
-    train(job, source, lambda made, _: batches[made], finished=lambda _: True)  # so the rest is a resumed run
-    shutil.copytree(train(job, source, lambda made, _: batches[made]).checkpoint, out / name / "result")
-    dismiss_followers()
+def batches_for(models, name):
+    """The second batch has one row to train, so that the second process has none; the third has none at all."""
+    folder, start = models / SCENARIOS[name][0] / "model", start_of(models, name)
+    tokens = episodes(plain_copy(folder, None if start == folder else start).cpu())
+    return [rows_of(tokens), [Row(tokens[0])], rows_of(tokens, [None] * len(tokens))]
+
+
+def main(models, out, names):
+    batches = {name: batches_for(models, name) for name in names}
+    sources = {n: source_of(models / SCENARIOS[n][0] / "model", device="cpu", **SCENARIOS[n][1]) for n in names}
+    # A run has one model, and these scenarios have one each.
+    fit_with = fitting._train
+    fitting._train = lambda job, _, coach: fit_with(job, sources[job.checkpoints.parents[1].name], coach)
+
+    def lead():
+        for name in names:
+            rates = {"learning_rate": 0.1, "warm_start_learning_rate": 0.1, "max_sampler_gap": 9}
+            job = job_for(start_of(models, name), out / name, 3, **rates, **SCENARIOS[name][2])
+            rows = lambda made, _, name=name: batches[name][made]  # noqa: E731
+            train(job, sources[name], rows, finished=lambda _: True)  # so the rest is a resumed run
+            shutil.copytree(train(job, sources[name], rows).checkpoint, out / name / "result")
+
+    fitting.lead_or_follow(sources[names[0]], lead) if "RANK" in os.environ else lead()
 
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
     trainer._arguments = with_plain_descent(trainer._arguments)
-    with joined("cpu") if "RANK" in os.environ else nullcontext():
-        for scenario in sys.argv[3:] or SCENARIOS:
-            run(Path(sys.argv[1]), Path(sys.argv[2]), scenario)
+    main(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3:] or list(SCENARIOS))

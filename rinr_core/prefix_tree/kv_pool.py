@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from rinr_core.prefix_tree.attention import hidden_states, plan_blocks
-from rinr_core.prefix_tree.tree import PrefixTree
-
-ROOT = -1
+from rinr_core.prefix_tree.architectures import attention_windows
+from rinr_core.prefix_tree.attention import Plan, hidden_states
+from rinr_core.prefix_tree.blocks import plan_blocks
+from rinr_core.prefix_tree.gated_delta import Recurrence
+from rinr_core.prefix_tree.tree import ROOT, Indices, PrefixTree
 
 
 class KVPool:
@@ -20,15 +21,17 @@ class KVPool:
         config, self._model = model.config, model
         self._like = model.get_output_embeddings().weight
         head_size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
-        layers, heads = config.num_hidden_layers, config.num_key_value_heads
+        self._windows = attention_windows(config)
+        layers, heads = len(self._windows), config.num_key_value_heads
         self.capacity = max(min_slots, max_bytes // (layers * 2 * heads * head_size * self._like.element_size()))
+        self.max_paths = self.capacity  # in one pass
         self._shape = (2, self.capacity, heads, head_size)
         self._tokens = np.zeros(self.capacity, np.int64)
         self.clear()
 
     def clear(self) -> None:
         """Forget everything and give the memory back."""
-        self._pool: list[Tensor] = []
+        self._pool: dict[int, Tensor] = {}
         self._slots: dict[tuple[int, int], int] = {}  # (parent's slot, token) -> slot
         self._free = list(reversed(range(self.capacity)))
         self._computed = np.zeros(self.capacity, bool)
@@ -54,6 +57,10 @@ class KVPool:
                 self._tokens[slot], self._computed[slot] = token, False
             path.append(slot)
 
+    def pending(self, path: list[int]) -> list[int]:
+        """The slots that the next pass has to compute for this path."""
+        return path[min(int(self._computed[path].sum()), len(path) - 1) :]
+
     def keep_only(self, paths: Iterable[list[int]]) -> None:
         kept = set[int]().union(*paths)
         self._slots = {edge: slot for edge, slot in self._slots.items() if slot in kept}
@@ -64,14 +71,20 @@ class KVPool:
         """Compute what is new on these paths. Returns the state at each distinct end, and each path's row in it."""
         if not self._pool:
             # A tensor for each layer is small enough to reuse the memory that training has freed.
-            self._pool = [self._like.new_empty(self._shape) for _ in range(self._model.config.num_hidden_layers)]
+            self._pool = {layer: self._like.new_empty(self._shape) for layer in self._windows}
         tree = PrefixTree(paths)  # its tokens are slots
         ends, rows = np.unique([path[-1] for path in tree.paths], return_inverse=True)
-        queries = np.union1d(np.flatnonzero(~self._computed[tree.tokens]), ends)
+        queries, recurrence = self._plan(tree, ends)
         slots = tree.tokens[queries]
 
-        plan = plan_blocks(tree, queries, self._model, homes=tree.tokens)
-        plan.pool, plan.slots = self._pool, torch.from_numpy(slots).to(self._like.device)
+        blocks = {w: plan_blocks(tree, queries, self._model, w, tree.tokens) for w in set(self._windows.values())}
+        for attention in blocks.values():
+            attention.pool, attention.slots = self._pool, torch.from_numpy(slots).to(self._like.device)
+        plan = Plan(self._windows, blocks, recurrence)
         hidden = hidden_states(self._model, self._tokens[slots], tree.depth[queries], plan)
         self._computed[slots] = True
         return hidden[np.searchsorted(queries, ends)], rows.tolist()
+
+    def _plan(self, tree: PrefixTree, ends: Indices) -> tuple[Indices, Recurrence | None]:
+        """The nodes to compute, and how recurrent layers run over them."""
+        return np.union1d(np.flatnonzero(~self._computed[tree.tokens]), ends), None

@@ -1,10 +1,12 @@
 """Sampling from any causal model through its own attention, cache and head."""
 
+import inspect
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from peft import PeftModel
 from transformers import DynamicCache
 
 from rinr_core.models.batch_sampler import BatchSampler, Request
@@ -28,6 +30,8 @@ class PlainSampler(BatchSampler):
         token_bytes = 2 * config.num_hidden_layers * config.hidden_size * model.dtype.itemsize
         super().__init__(model, max(min_tokens, max_bytes // token_bytes))
         self._model = model
+        stock = model.get_base_model() if isinstance(model, PeftModel) else model
+        self._takes_positions = "position_ids" in inspect.signature(stock.forward).parameters
         # LongRoPE encodes every position anew once a sequence outgrows this length, so older keys are of no use.
         rope = getattr(config, "rope_parameters", None) or {}
         self._short = rope["original_max_position_embeddings"] if rope.get("rope_type") == "longrope" else None
@@ -39,12 +43,14 @@ class PlainSampler(BatchSampler):
     def _admit(self) -> None:
         room = self._capacity - sum(request.max_length for request in self._running)
         prompts, by_length = set[tuple[int, ...]](), defaultdict(list)
-        while self._waiting and sum(map(len, prompts)) < self._max_prefill and len(self._running) < MAX_RUNNING:
-            if (room := room - self._waiting[0].max_length) < 0:
+        while self._waiting and len(self._running) < MAX_RUNNING:
+            request = self._waiting[0]
+            prompt, room = tuple(request.prompt), room - request.max_length
+            if room < 0 or (prompt not in prompts and sum(map(len, prompts)) >= self._max_prefill):
                 break
-            self._running.append(request := self._waiting.popleft())
-            by_length[len(request.prompt)].append((request, 0))
-            prompts.add(tuple(request.prompt))
+            self._running.append(self._waiting.popleft())
+            by_length[len(prompt)].append((request, 0))
+            prompts.add(prompt)
         self._cohorts += map(_Cohort, by_length.values())
 
     def _step(self) -> None:
@@ -65,13 +71,15 @@ class PlainSampler(BatchSampler):
         sequences = [(*request.prompt, *request.completion.ids) for request in requests]
         sources = {sequence: row for sequence, (_, row) in zip(sequences, cohort.rows, strict=True)}
         ids = torch.tensor(list(sources), device=self._model.device)
-        if cohort.cache is None or ids.size(1) - 1 == self._short:
-            output = self._model(input_ids=ids, use_cache=True, logits_to_keep=1)
-        else:
+        inputs = {"input_ids": ids}
+        if self._takes_positions:  # not every model counts on from its cache
+            inputs["position_ids"] = torch.arange(ids.size(1), device=ids.device).repeat(len(ids), 1)
+        if cohort.cache is not None and ids.size(1) - 1 != self._short:
             # As in beam search: rows fork where samples part, and leave when they finish.
             if (order := list(sources.values())) != list(range(cohort.size)):
                 cohort.cache.reorder_cache(ids.new_tensor(order))
-            output = self._model(input_ids=ids[:, -1:], cache=cohort.cache, use_cache=True, logits_to_keep=1)
+            inputs = {name: x[:, -1:] for name, x in inputs.items()} | {"cache": cohort.cache}
+        output = self._model(**inputs, use_cache=True, logits_to_keep=1)
         # A model that keeps its state in some way of its own reads the whole sequence at every step.
         cohort.cache = output.cache if type(output.get("cache")) is DynamicCache else None
         rows = list(map(list(sources).index, sequences))

@@ -57,9 +57,10 @@ class FlexAttention:
 
     def __call__(self, _layer: int, query: Tensor, key: Tensor, value: Tensor, scaling: float) -> Tensor:
         nodes = query.size(2)
-        # Other strides would mean another compilation too.
+        # Other strides, or another state of autocast, would each mean one more compilation.
         padded = (pad(x, (0, 0, 0, self.mask.shape[-1] - nodes)).contiguous() for x in (query, key, value))
-        output = _kernel()(*padded, block_mask=self.mask, scale=scaling, enable_gqa=True)
+        with torch.autocast(query.device.type, enabled=False):
+            output = _kernel()(*padded, block_mask=self.mask, scale=scaling, enable_gqa=True)
         return output[:, :, :nodes].transpose(1, 2)
 
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 from scipy.stats import chisquare
 
+from rinr_core.models.batch_sampler import PREFILL_TOKENS
 from rinr_core.models.local_sampler import sampler_for
 from rinr_core.models.protocols import Sampling
 from rinr_core.prefix_tree.attention import NAME
@@ -21,6 +22,7 @@ PLAIN_KINDS = {
     "granite": {"logits_scaling": 3.0},
     "gpt2": {},
     "mixtral": {"num_local_experts": 3},
+    "bamba": {"attn_layer_indices": [1], "mamba_n_heads": 8, "mamba_d_state": 8, "mamba_chunk_size": 8},
     "mamba": {},
     "rwkv": {},
     "phi3": {"original_max_position_embeddings": 12, "rope_parameters": LONGROPE},
@@ -128,12 +130,13 @@ def test_any_other_model_is_sampled_as_its_own_forward_pass_says(architecture, t
 
 
 def test_both_samplers_draw_the_same_tokens_stop_at_the_same_ids_and_read_a_prompt_once(tiny):
-    requests, stop_ids = [([5, 6, 7, 8], Sampling(6, 1.0, seed)) for seed in range(6)], frozenset(range(60))
+    prompt = [5] * (PREFILL_TOKENS["cpu"] + 1)
+    requests, stop_ids = [(prompt, Sampling(6, 1.0, seed)) for seed in range(6)], frozenset(range(60))
     drawn = []
     for model in (open_model(tiny), open_model(tiny, "eager")):
         counts = count_tokens(model)
         drawn.append([ids for ids, _ in sample_all(sampler_for(model, ROOMY, 0), requests, stop_ids)])
-        assert counts[0] == 4 and max(counts) <= len(requests)
+        assert counts[0] == len(prompt) and max(counts[1:]) <= len(requests)
     assert drawn[0] == drawn[1]
     assert len(set(map(len, drawn[0]))) > 1
     assert all(not stop_ids & set(ids[:-1]) and (ids[-1] in stop_ids or len(ids) == 6) for ids in drawn[0])

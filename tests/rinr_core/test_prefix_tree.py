@@ -105,7 +105,7 @@ def test_no_key_is_gathered_that_lies_outside_every_window(tiny):
 def test_recurrent_layers_are_exact_on_a_deep_trie_with_checkpointing_and_every_weight_trained(tmp_path):
     recurrent = save_kind(tmp_path / "text", "qwen3.5")
     model, plain, draws = fully_tuned(recurrent, NAME), fully_tuned(recurrent, "eager"), random.Random(0)
-    model.gradient_checkpointing_enable({"use_reentrant": False})
+    model.activation_checkpointing_enable()
     # Most segments are shorter than the convolution, which then reads across several of them.
     assert_exact(model, plain, [draws.choices([5, 6], k=draws.randint(2, 9)) for _ in range(16)])
 
@@ -145,7 +145,7 @@ def test_bfloat16_stays_close_to_the_plain_computation(kind, autocast, tmp_path)
         initializer_range=0.05,
     )
     model, plain = fully_tuned(folder, NAME), fully_tuned(folder, "eager")
-    model.gradient_checkpointing_enable({"use_reentrant": False})
+    model.activation_checkpointing_enable()
     fast, slow = both_ways(model if autocast else model.bfloat16(), plain, random_trie(0, rows=4), autocast)
     assert (fast - slow).abs().mean() < 0.05
     assert torch.cosine_similarity(gradients(model).float(), gradients(plain), dim=0) > 0.99

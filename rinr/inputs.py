@@ -158,7 +158,9 @@ def _with_short_turns_for_choices(config: Config, tasks: TaskSet, tools: Tools, 
 def _with_rates_for_full_tuning(config: Config) -> Config:
     """An adapter's learning rates would wreck a whole model."""
     rates = FULL_TUNING_RATES if config.model.tuning == "full" else {}
-    return config.model_copy(update={"train": config.train.model_copy(update=rates | config.train.model_dump(exclude_unset=True))})
+    return config.model_copy(
+        update={"train": config.train.model_copy(update=rates | config.train.model_dump(exclude_unset=True))}
+    )
 
 
 def _check_trackers(names: tuple[str, ...]) -> None:
@@ -168,7 +170,9 @@ def _check_trackers(names: tuple[str, ...]) -> None:
 
     installed = get_available_reporting_integrations()
     if missing := [name for name in names if name not in installed]:
-        raise BadInput(f"train.report_to: {missing[0]} is not an installed tracker. Installed: {', '.join(installed) or 'none'}.")
+        raise BadInput(
+            f"train.report_to: {missing[0]} is not an installed tracker. Installed: {', '.join(installed) or 'none'}."
+        )
 
 
 def _check_budget(inputs: Inputs) -> None:

@@ -11,7 +11,6 @@ from rinr.summary import Summary
 from rinr.versions import Stage
 from rl.curriculum.records import Overview
 
-
 SUPERVISED = {"warm start": "supervised warm-start", "rejection sampling": "rejection-sampling"}
 
 

@@ -102,7 +102,7 @@ def _resumed_from(job: Job, trainer: Any) -> str | None:
         write_text(job.checkpoints / LAYOUT, layout)
     elif (earlier := read_text(job.checkpoints / LAYOUT)) != layout:
         raise BadInput(f"{last} was written {earlier}, and cannot go on {layout}. Launch the run as before.")
-    return last and str(last)
+    return str(last) if last else None
 
 
 class _Seal(TrainerCallback):

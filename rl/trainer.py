@@ -175,6 +175,7 @@ class _OnTree:
         """Trainer would also write the tokenizer, and ask the hub whether the vocabulary has changed."""
         if not self.args.should_save:
             return
+        state_dict = state_dict if self.zero_stage == 3 else None  # ZeRO-2's copy would store tied weights twice
         weights = state_dict or dict(self.model.named_parameters())
         trained = [weights[name] for name, parameter in self.model.named_parameters() if parameter.requires_grad]
         self.saved_finite = bool(torch.stack(torch._foreach_norm([weight.data for weight in trained])).isfinite().all())

@@ -48,8 +48,8 @@ class Display:
             say(f"Columns  {intake.columns}")
         say(f"Splits   {wording.counts(inputs.splits.sizes)}")
         say(f"Model    {inputs.config.model.name} ({inputs.model.hardware})")
-        if reason := inputs.model.plain_path:
-            say(f"         It takes the plain path, which shares no prefixes and is slower: {reason}.", style="yellow")
+        if why := inputs.model.plain_path:
+            say(f"         It takes the plain path, which shares no prefixes and is slower: {why}.", style="yellow")
         if augmenter := inputs.config.augmenter_endpoint():
             say(f"Variants {augmenter.settings.model} at {augmenter.settings.url} may be sent train tasks to vary")
         say(f"Folder   {inputs.store.folder}{' (resuming)' if inputs.store.events.exists() else ''}")

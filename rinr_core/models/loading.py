@@ -14,9 +14,9 @@ from transformers.integrations.deepspeed import unset_hf_deepspeed_config
 from rinr_core.errors import BadInput
 from rinr_core.files import digest
 from rinr_core.models.allocator import naming_the_remedy
-from rinr_core.models.settings import ModelSettings
 from rinr_core.models.chat_format import ChatFormat
-from rinr_core.prefix_tree import attention
+from rinr_core.models.settings import ModelSettings
+from rinr_core.prefix_tree import architectures, attention
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class ModelSource:
     @property
     def plain_path(self) -> str | None:
         """Why this model cannot share prefixes, if it cannot."""
-        return attention.unsupported(self.config)
+        return architectures.unsupported(self.config)
 
     @property
     def on_tree(self) -> bool:
@@ -79,6 +79,8 @@ class ModelSource:
                 model.to(self.device)
             if missing := sorted(found["missing_keys"]):  # transformers would fill these in at random
                 raise _unusable(self.settings.name, f"its files lack {len(missing)} weights, such as {missing[0]}")
+            if self.on_tree:
+                attention.adapt(model)
             if full or weights:
                 return model if full else PeftModel.from_pretrained(model, weights, is_trainable=True)
         except (OSError, SafetensorError, RuntimeError, ValueError) as error:

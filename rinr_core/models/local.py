@@ -4,16 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
-from peft import load_peft_weights
+from peft import get_peft_model_state_dict, load_peft_weights, set_peft_model_state_dict
 
 from rinr_core.models.allocator import keep_freed_memory, limit_kernel_caches, naming_the_remedy
 from rinr_core.models.linear import speed_up
 from rinr_core.models.loading import ModelSource
-from rinr_core.models.local_sampler import LocalSampler
+from rinr_core.models.local_sampler import sampler_for
 from rinr_core.models.protocols import Completion, Sampling
-from rinr_core.prefix_tree.kv_pool import KVPool
 
-CPU_POOL_BYTES, MAX_POOL_BYTES = 512 * 2**20, 8 * 2**30
+CPU_POOL_BYTES, MAX_POOL_BYTES = 512 * 2**20, 16 * 2**30
 
 
 class LocalEngine:
@@ -28,23 +27,13 @@ class LocalEngine:
         if weights == self._weights:
             return
         if self._source.settings.tuning == "full":
-            del self._network, self._sampler, self._layers, self._pool
+            del self._network, self._sampler  # before the next model takes its memory
             self._load(weights)
-            return
-        from peft import get_peft_model_state_dict, set_peft_model_state_dict
-
-        state = (
-            load_peft_weights(str(weights))
-            if weights
-            else {k: v * 0 for k, v in get_peft_model_state_dict(self._network, save_embedding_layers=False).items()}
-        )
-        set_peft_model_state_dict(self._network, state)
-        for layer in self._layers:
-            layer.refresh()
-        self._weights = weights
+        else:
+            self._take_adapter(weights)
 
     def clear(self) -> None:
-        self._pool.clear()
+        self._sampler.clear()
 
     async def sample(self, prompt: Sequence[int], sampling: Sampling, stop_ids: frozenset[int]) -> Completion:
         with naming_the_remedy("Lower model.max_context"):
@@ -52,8 +41,21 @@ class LocalEngine:
 
     def _load(self, weights: Path | None) -> None:
         source = self._source
-        self._weights, self._network = weights, source.load(weights)
-        self._layers = speed_up(self._network)
-        pool_bytes = torch.cuda.mem_get_info()[0] // 8 if source.device == "cuda" else CPU_POOL_BYTES
-        self._pool = KVPool(self._network, min(pool_bytes, MAX_POOL_BYTES), source.format.context)
-        self._sampler = LocalSampler(self._network, self._pool)
+        self._weights, self._network = weights, source.load(weights).eval()
+        self._layers = speed_up(self._network) if source.on_tree else []
+        if source.device == "cuda":
+            pool_bytes = torch.cuda.mem_get_info()[0] // 4
+        else:
+            pool_bytes = max(CPU_POOL_BYTES, self._network.get_memory_footprint() // 2)
+        self._sampler = sampler_for(self._network, min(pool_bytes, MAX_POOL_BYTES), source.format.context)
+
+    def _take_adapter(self, weights: Path | None) -> None:
+        if weights:
+            state = load_peft_weights(str(weights), self._source.device)
+        else:
+            held = get_peft_model_state_dict(self._network, save_embedding_layers=False)
+            state = {name: torch.zeros_like(weight) for name, weight in held.items()}
+        set_peft_model_state_dict(self._network, state)
+        for layer in self._layers:
+            layer.refresh()
+        self._weights = weights

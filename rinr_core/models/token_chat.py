@@ -8,7 +8,6 @@ from rinr_core.models.protocols import Reply, Sampling, TokenSampler
 from rinr_core.records import Message, Tokens
 
 
-
 class TokenChat:
     def __init__(self, sampler: TokenSampler, chat_format: ChatFormat) -> None:
         self._sampler = sampler

@@ -12,7 +12,6 @@ from transformers import AttentionInterface
 
 from rinr_core.prefix_tree import flex, gated_delta_kernels
 from rinr_core.prefix_tree.architectures import attention_windows, recurrent_layers
-from rinr_core.prefix_tree.architectures import unsupported as unsupported
 from rinr_core.prefix_tree.blocks import plan_blocks
 from rinr_core.prefix_tree.gated_delta import Recurrence, Scan, gated_delta_forward
 from rinr_core.prefix_tree.tree import Indices, PrefixTree, segments

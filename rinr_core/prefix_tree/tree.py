@@ -72,23 +72,3 @@ def shared_length(a: Indices, b: Indices) -> int:
     length = min(len(a), len(b))
     differing = np.flatnonzero(a[:length] != b[:length])
     return int(differing[0]) if len(differing) else length
-
-
-def pack(sequences: Sequence[list[int]], max_nodes: int) -> list[list[int]]:
-    """Split row numbers into batches whose trees have at most `max_nodes` nodes, keeping shared prefixes together.
-
-    A sequence that is longer than that goes alone.
-    """
-    batches: list[list[int]] = []
-    previous, size = np.empty(0, np.int64), 0
-    for row in sorted(range(len(sequences)), key=sequences.__getitem__):
-        sequence = np.array(sequences[row], np.int64)
-        added = len(sequence) - shared_length(previous, sequence)
-        if batches and (size + added <= max_nodes or not added):
-            batches[-1].append(row)
-            size += added
-        else:
-            batches.append([row])
-            size = len(sequence)
-        previous = sequence
-    return batches

@@ -1,4 +1,4 @@
-"""python scenarios.py MODELS OUT, launched on any number of processes: trains on fixed batches, and keeps the weights."""
+"""python scenarios.py MODELS OUT, on any number of processes: trains on fixed batches, and keeps the weights."""
 
 import os
 import shutil
@@ -7,8 +7,7 @@ from pathlib import Path
 
 import torch
 
-from rl import trainer
-from rl import fitting
+from rl import fitting, trainer
 from rl.trainer import Row
 from tests.models import plain_copy, source_of
 from tests.rl.batches import episodes, job_for, rows_of, train

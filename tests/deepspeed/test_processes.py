@@ -11,6 +11,7 @@ import pytest
 from tests.deepspeed.scenarios import SCENARIOS, start_of
 from tests.models import save_random_adapter, save_tiny_model, source_of
 from tests.rl.batches import weights_in
+from tests.trees import QWEN3_5
 
 ROOT = Path(__file__).parents[2]
 ON_CPUS = {"DS_ACCELERATOR": "cpu", "CUDA_VISIBLE_DEVICES": "", "GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(ROOT)}
@@ -32,7 +33,8 @@ def run(command, **options):
 def models(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     for architecture in {architecture for architecture, _, _ in SCENARIOS.values()}:
-        model = save_tiny_model(folder / architecture / "model", architecture, tie_word_embeddings=True)
+        shape = QWEN3_5 if architecture == "qwen3_5_text" else {"tie_word_embeddings": True}
+        model = save_tiny_model(folder / architecture / "model", architecture, **shape)
         save_random_adapter(source_of(model), folder / architecture / "adapter")
     return folder
 

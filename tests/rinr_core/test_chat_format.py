@@ -15,8 +15,8 @@ from rinr_core.agent.sandbox.protocol import SandboxSettings
 from rinr_core.agent.tools import FunctionTool
 from rinr_core.errors import BadInput
 from rinr_core.harness import Harness, Skill
-from rinr_core.models.settings import ModelSettings
 from rinr_core.models.chat_format import ChatFormat
+from rinr_core.models.settings import ModelSettings
 from rinr_core.models.token_chat import TokenChat, written_tokens
 from rinr_core.records import Message
 from tests.support import Recital

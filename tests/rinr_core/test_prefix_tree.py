@@ -12,12 +12,12 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageText
 from trl.kernels.tree_paths import tree_path_sources, tree_reach
 
 from rinr_core.prefix_tree import flex
-from rinr_core.prefix_tree.architectures import UNLIMITED
-from rinr_core.prefix_tree.attention import NAME, adapt, tree_hidden, unsupported
+from rinr_core.prefix_tree.architectures import UNLIMITED, unsupported
+from rinr_core.prefix_tree.attention import NAME, adapt, tree_hidden
 from rinr_core.prefix_tree.blocks import plan_blocks
 from rinr_core.prefix_tree.gated_delta_kernels import KernelScan
 from rinr_core.prefix_tree.logprobs import tree_logprobs
-from rinr_core.prefix_tree.tree import PrefixTree, pack, segments
+from rinr_core.prefix_tree.tree import PrefixTree, segments
 from tests.models import gradients, plain_logprobs, save_tiny_model
 from tests.trees import KINDS, MIXED, open_model, random_trie, save_kind
 
@@ -62,14 +62,6 @@ def test_each_prefix_is_one_node_and_sees_only_its_ancestors(sequences):
     for key, above in prefixes.items():
         for query, below in prefixes.items():
             assert (key <= query < tree.subtree_end[key]) == (below[: len(above)] == above)
-
-
-@given(batches, st.integers(1, 20))
-def test_packing_keeps_every_row_and_the_limit(sequences, limit):
-    parts = pack(sequences, limit)
-    assert sorted(row for part in parts for row in part) == list(range(len(sequences)))
-    for rows in ([sequences[row] for row in part] for part in parts):
-        assert len(PrefixTree(rows)) <= max(limit, *map(len, rows))
 
 
 @pytest.mark.parametrize("kind", KINDS)

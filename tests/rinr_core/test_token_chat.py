@@ -3,9 +3,9 @@ import asyncio
 import pytest
 from transformers import AutoTokenizer
 
+from rinr_core.models.chat_format import ChatFormat
 from rinr_core.models.local import START
 from rinr_core.models.protocols import Sampling
-from rinr_core.models.chat_format import ChatFormat
 from rinr_core.models.token_chat import TokenChat, written_tokens
 from rinr_core.records import Message
 from tests.models import load

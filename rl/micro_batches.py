@@ -33,7 +33,8 @@ def budgets(config: Any, dtype: torch.dtype, memory: float, settings: TrainSetti
     """What fits in this many bytes, in each way that the settings allow."""
     layers, hidden = config.num_hidden_layers, config.hidden_size
     layer = 18 * hidden + 4 * (getattr(config, "intermediate_size", None) or 4 * hidden)  # kept for its backward pass
-    values = {False: layers * layer, True: layers * hidden + 3 * layer}
+    recurrent = (getattr(config, "layer_types", None) or []).count("linear_attention")  # these keep three times as much
+    values = {False: (layers + 2 * recurrent) * layer, True: layers * hidden + (6 if recurrent else 3) * layer}
     allowed = [way for way in values if settings.gradient_checkpointing in (way, "auto")]
     return [Budget(max(1, int(memory / (values[way] * dtype.itemsize))), way) for way in allowed]
 

@@ -1,0 +1,1 @@
+"""The workloads and the contestants of `step.py` and `sample.py`."""

@@ -17,6 +17,7 @@ from rinr_core.errors import BadInput
 from rinr_core.files import read_text
 from rinr_core.models.endpoint import Endpoint, EndpointSettings
 from rinr_core.models.settings import ModelSettings
+from rinr_core.models.vllm.settings import VllmSettings
 from rinr_core.redaction import RedactionSettings
 from rinr_core.schema import Record, parse
 from rl.curriculum.settings import CurriculumSettings
@@ -35,6 +36,7 @@ class Config(Record):
     tools: tuple[str, ...] = ()
     harness: Path | None = None
     model: ModelSettings = ModelSettings()
+    vllm: VllmSettings = VllmSettings()
     splits: SplitSettings = SplitSettings()
     agent: Limits = Limits()
     sandbox: SandboxSettings = SandboxSettings()

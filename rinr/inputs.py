@@ -14,6 +14,7 @@ from rinr_core.errors import BadInput
 from rinr_core.files import digest
 from rinr_core.harness import Harness
 from rinr_core.harness_files import load_harness
+from rinr_core.models.vllm.settings import wanted
 from rinr_core.store import RunStore, read_versioned
 from rubrics.grading import needs_judge
 from tasks_harbor.collection import stored_splits
@@ -52,6 +53,10 @@ class Inputs:
     def closing_rollouts(self) -> int:
         """The most that the last gate and the test evaluation can take; learning leaves room for them."""
         return len(tasks_in(self.splits.gate)) + self.config.rollouts_a_test_task * len(tasks_in(self.splits.test))
+
+    @property
+    def with_vllm(self) -> bool:
+        return wanted(self.config.vllm, self.model.device)
 
     @cached_property
     def tokens_per_rollout(self) -> int:

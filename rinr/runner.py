@@ -1,7 +1,7 @@
 """A whole run, from checked inputs to the report."""
 
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Protocol
 
@@ -11,6 +11,7 @@ from harness_evolution.demonstrations import release
 from harness_evolution.embedded import EmbeddedReflector
 from harness_evolution.search import Search
 from rinr.cycle import Cycles
+from rinr.engines import vllm_engine
 from rinr.evaluation import Evaluation, evaluate
 from rinr.inputs import Inputs
 from rinr.report import write_report
@@ -23,7 +24,7 @@ from rinr_core.files import new_folder, write_text
 from rinr_core.harness_files import diff
 from rinr_core.journal import Journal
 from rinr_core.models.local import LocalEngine
-from rinr_core.models.policies import START, Policies
+from rinr_core.models.policies import START, Engine, Policies
 from rinr_core.records import Task, Trial
 from rinr_core.schema import Record
 from rinr_core.store import write_versioned
@@ -48,14 +49,18 @@ class Observer(Protocol):
 
 
 def execute(inputs: Inputs, observer: Observer) -> Summary:
-    store = inputs.store
+    store, finished = inputs.store, inputs.store.summary.exists()
     # Before the folder is touched: weights that will not load are bad input too.
-    model = None if store.summary.exists() else Policies(inputs.model, LocalEngine(inputs.model), store.policies)
-    with store.claim(inputs.identity):
-        if model:
+    engine: Engine | None = None if finished or inputs.with_vllm else LocalEngine(inputs.model)
+    with store.claim(inputs.identity), ExitStack() as stack:
+        if not finished:
             _store_inputs(inputs)
-            with closing(TrialCache(store.trials)) as cache:
-                summary = _improve_and_test(inputs, model, cache, observer)
+            if not engine:
+                observer.stage("Waiting for vLLM")
+                engine = stack.enter_context(vllm_engine(inputs.config.vllm, inputs.model, store.vllm))
+                inputs = replace(inputs, grounds=replace(inputs.grounds, at_once=inputs.grounds.at_once * engine.replicas))
+            cache = stack.enter_context(closing(TrialCache(store.trials)))
+            summary = _improve_and_test(inputs, Policies(inputs.model, engine, store.policies), cache, observer)
             write_versioned(store.summary, summary.model_dump(mode="json"))
         return write_report(store)
 
@@ -70,7 +75,7 @@ def _store_inputs(inputs: Inputs) -> None:
                 write_package(task, folder / task.id)
 
 
-def _improve_and_test(inputs: Inputs, model: Policies, cache: TrialCache, observer: Observer) -> Summary:
+def _improve_and_test(inputs: Inputs, policies: Policies, cache: TrialCache, observer: Observer) -> Summary:
     config, store, judge = inputs.config, inputs.store, inputs.grounds.judge
     spent = cache.get(Spent, "run") or Spent()
     ledger = Ledger(config.budget, inputs.tokens_per_rollout, spent, lambda now: cache.put({"run": now}))
@@ -100,11 +105,11 @@ def _improve_and_test(inputs: Inputs, model: Policies, cache: TrialCache, observ
         endpoint.cache = cache
     augmenter = Augmenter(splits, runner, store, config.redact, endpoint, inputs.tokens_per_rollout)
     curriculum = Curriculum(config.curriculum, augmenter, runner, journal, config.seed)
-    cycles = Cycles(config, model, search, curriculum, splits.gate, runner, store, journal, start, observer.stage)
+    cycles = Cycles(config, policies, search, curriculum, splits.gate, runner, store, journal, start, observer.stage)
     start_gate = cycles.run()
 
     def trials_of(version: Version, tasks: Sequence[Task], seeds: Sequence[int], temperature: float) -> list[Trial]:
-        policy, harness = model.policy(version.policy), store.harness(version.harness)
+        policy, harness = policies.policy(version.policy), store.harness(version.harness)
         return runner.run_trials(policy, harness, tasks, seeds, temperature=temperature)
 
     observer.stage("Test: old and new model, with old and new harness")

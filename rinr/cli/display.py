@@ -47,7 +47,7 @@ class Display:
         if intake.columns:
             say(f"Columns  {intake.columns}")
         say(f"Splits   {wording.counts(inputs.splits.sizes)}")
-        say(f"Model    {inputs.config.model.name} ({inputs.model.hardware})")
+        say(f"Model    {inputs.config.model.name} ({inputs.model.hardware}{', with vLLM' * inputs.with_vllm})")
         if why := inputs.model.plain_path:
             say(f"         It takes the plain path, which shares no prefixes and is slower: {why}.", style="yellow")
         if augmenter := inputs.config.augmenter_endpoint():

@@ -1,5 +1,6 @@
 """The engine that samples in this process."""
 
+import gc
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import torch
 from peft import get_peft_model_state_dict, load_peft_weights, set_peft_model_state_dict
 
 from rinr_core.models.allocator import keep_freed_memory, limit_kernel_caches, naming_the_remedy
-from rinr_core.models.linear import speed_up
+from rinr_core.models.decoding import fit_for_sampling
 from rinr_core.models.loading import ModelSource
 from rinr_core.models.local_sampler import sampler_for
 from rinr_core.models.protocols import Completion, Sampling
@@ -27,7 +28,8 @@ class LocalEngine:
         if weights == self._weights:
             return
         if self._source.settings.tuning == "full":
-            del self._network, self._sampler  # before the next model takes its memory
+            del self._network, self._projections, self._sampler
+            gc.collect()  # before the next model takes its memory
             self._load(weights)
         else:
             self._take_adapter(weights)
@@ -42,11 +44,11 @@ class LocalEngine:
     def _load(self, weights: Path | None) -> None:
         source = self._source
         self._weights, self._network = weights, source.load(weights).eval()
-        self._layers = speed_up(self._network) if source.on_tree else []
         if source.device == "cuda":
             pool_bytes = torch.cuda.mem_get_info()[0] // 4
         else:
             pool_bytes = max(CPU_POOL_BYTES, self._network.get_memory_footprint() // 2)
+        self._projections = fit_for_sampling(self._network) if source.on_tree else []
         self._sampler = sampler_for(self._network, min(pool_bytes, MAX_POOL_BYTES), source.format.context)
 
     def _take_adapter(self, weights: Path | None) -> None:
@@ -56,6 +58,6 @@ class LocalEngine:
             held = get_peft_model_state_dict(self._network, save_embedding_layers=False)
             state = {name: torch.zeros_like(weight) for name, weight in held.items()}
         set_peft_model_state_dict(self._network, state)
-        for layer in self._layers:
-            layer.refresh()
+        for projection in self._projections:
+            projection.refresh()
         self._weights = weights

@@ -1,0 +1,14 @@
+"""vLLM as the engine of a run."""
+
+import os
+from pathlib import Path
+
+from rinr_core.models.loading import ModelSource
+from rinr_core.models.vllm.sampler import Vllm
+from rinr_core.models.vllm.settings import VllmSettings
+
+
+def vllm_engine(settings: VllmSettings, source: ModelSource, logs: Path) -> Vllm:
+    dtype, trainers = str(source.dtype).removeprefix("torch."), int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    context, rank = source.format.context, source.lora_rank
+    return Vllm(settings, source.base, source.config, dtype, context, rank, source.device, trainers, logs)

@@ -78,7 +78,7 @@ class ScriptedVllm(ThreadingHTTPServer):
                 return 200, {"weight_version": self.version}
             case "/update_weight_version":
                 self.version = body["new_version"]
-            case "/collective_rpc":
+            case "/collective_rpc" if body["method"] == "reload_weights":
                 self.logprob = logprob_of(body["kwargs"]["weights_path"])
         return 200, {"success": True}
 

@@ -36,9 +36,9 @@ def quick_polls(monkeypatch):
 
 @pytest.fixture
 def vllm_for(tmp_path):
-    def vllm_for(*servers, rank=4, config=None, **given):
+    def vllm_for(*servers, rank=4, config=None, device="cpu", **given):
         chosen = VllmSettings(urls=[server.url for server in servers], **given)
-        return Vllm(chosen, BASE, config, "float32", 100, rank, "cpu", 1, tmp_path / "logs")
+        return Vllm(chosen, BASE, config, "float32", 100, rank, device, 1, tmp_path / "logs")
 
     return vllm_for
 
@@ -133,7 +133,7 @@ def test_a_request_names_every_sampling_field_and_takes_nothing_from_the_environ
     with serving() as server, serving() as proxy:
         for name, value in {"http_proxy": proxy.url, "no_proxy": "", "VLLM_API_KEY": "ambient", "MINE": "k"}.items():
             monkeypatch.setenv(name, value)
-        with vllm_for(server) as vllm:
+        with vllm_for(server, device="cuda") as vllm:
             asyncio.run(vllm.sample([1, 2], Sampling(3, 0.6, 2**64 + 5), frozenset({9})))
         assert not proxy.calls and {key for *_, key in server.calls} == {None}
         shaping = {"top_p": 1, "top_k": 0, "min_p": 0, "repetition_penalty": 1, "temperature": 0.6, "seed": 5}

@@ -21,17 +21,11 @@ from rinr_core.models.vllm.settings import VllmSettings
 from rinr_core.models.vllm.staging import Weights
 from tests.models import save_tiny_model
 
-PROMPT = [3 + 7 * i % 250 for i in range(300)]  # several blocks of vLLM's prefix cache
+PROMPT = [3 + 7 * i % 250 for i in range(300)]  # several blocks of vLLM's prefix cache, and over one step
 CONTEXT, TEMPERATURE, RANK = 512, 0.6, 4
-CLOSE = 0.05  # the mean gap in log-probability that bf16 explains; other weights are off by over 0.3
+CLOSE = 0.08  # in the mean log-probability: bf16 gives up to 0.035, and other weights 0.6 or more
 # vLLM's Qwen imports torchvision, which text does not use and which has no build on PyPI for a CPU-only torch.
-NO_TORCHVISION = """
-import sys
-from unittest.mock import MagicMock
-
-for name in ("transforms", "transforms.v2", "transforms.v2.functional"):
-    sys.modules[f"torchvision.{name}"] = MagicMock()
-"""
+NO_TORCHVISION = "import sys, unittest.mock; sys.modules['torchvision.transforms.v2'] = unittest.mock.MagicMock()"
 
 
 def sampler(base, logs, rank, dtype="bfloat16", context=CONTEXT, **settings):
@@ -53,10 +47,10 @@ def adapted(base, folder, seed, std=0.05):
     return PeftModel.from_pretrained(stock(base), folder)
 
 
-def tuned(base, folder, seed, **saving):
+def tuned(base, folder, seed, part="model", **saving):
     torch.manual_seed(seed)
     model = stock(base)
-    for parameter in model.parameters():
+    for parameter in model.get_submodule(part).parameters():
         parameter.data += 0.03 * torch.randn_like(parameter)
     model.save_pretrained(folder, **saving)
     torch.save({}, folder / "optimizer.pt")  # as in a trainer's checkpoint
@@ -70,7 +64,7 @@ def sample(vllm, count=4, tokens=12, stop_ids=frozenset()):
         return await vllm.sample(PROMPT, Sampling(tokens, TEMPERATURE, seed), stop_ids)
 
     async def batch():
-        return await asyncio.gather(*(one(2**64 + seed) for seed in range(count)))
+        return await asyncio.gather(*(one(seed) for seed in range(count)))
 
     return asyncio.run(batch())
 
@@ -86,7 +80,6 @@ def gap(completions, model):
 
 def assert_serves(vllm, model, rather_than):
     completions = sample(vllm)
-    print("GAPS", gap(completions, model), gap(completions, rather_than))
     assert gap(completions, model) < CLOSE < gap(completions, rather_than) / 4
 
 
@@ -116,7 +109,7 @@ def base(tmp_path):
 
 
 def test_adapters_match_peft_after_each_sync_and_after_a_hang(base, tmp_path, monkeypatch):
-    with sampler(base, tmp_path / "logs", RANK, seconds=15) as vllm:
+    with sampler(base, tmp_path / "logs", RANK, seconds=15, options=["--max-num-batched-tokens", "256"]) as vllm:
         before = stock(base)
         adapted(base, tmp_path / "adapter", seed=0, std=0)  # as training begins
         vllm.serve(tmp_path / "adapter")
@@ -129,7 +122,7 @@ def test_adapters_match_peft_after_each_sync_and_after_a_hang(base, tmp_path, mo
             before = model
 
         # Only the given ids end a reply, and they are part of it.
-        long = sample(vllm, count=16, tokens=CONTEXT - len(PROMPT))
+        long = sample(vllm, count=32, tokens=CONTEXT - len(PROMPT))
         assert {len(ids) for ids, _ in long} == {CONTEXT - len(PROMPT)}
         assert any(0 in ids[:-1] for ids, _ in long)  # the model's own end of text
         even = frozenset(range(0, 256, 2))
@@ -162,11 +155,11 @@ def test_full_weights_match_transformers_after_each_sync_and_after_a_kill(base, 
             urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{url}/weight_info")
 
         monkeypatch.setenv("KEY", key)
-        theirs = {"base": base, "logs": tmp_path / "theirs", "urls": [url], "key_env": "KEY"}
+        theirs = {"base": base, "logs": tmp_path / "theirs", "urls": [url], "key_env": "KEY", "retries": 0}
         with pytest.raises(BadInput, match="--enable-lora"), sampler(rank=RANK, **theirs):
             pass
         with sampler(rank=None, **theirs) as guest:
-            model = tuned(base, tmp_path / "guest", seed=9)
+            model = tuned(base, tmp_path / "guest", seed=9, part="model.layers")  # only rinr's servers repack the head
             guest.serve(tmp_path / "guest")
             assert_serves(guest, model, rather_than=stock(base))
             with monkeypatch.context() as patch, pytest.raises(BadInput, match="cannot see"):
@@ -203,7 +196,7 @@ def save_vision_language_qwen(folder):
 
 
 def test_an_adapter_for_the_text_model_of_a_vision_language_qwen_is_applied(base, tmp_path, monkeypatch):
-    (tmp_path / "torchvision.py").write_text(NO_TORCHVISION)
+    (tmp_path / "sitecustomize.py").write_text(NO_TORCHVISION)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     save_vision_language_qwen(base)
     with sampler(base, tmp_path / "logs", RANK) as vllm:

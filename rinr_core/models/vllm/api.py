@@ -55,8 +55,8 @@ class _Choices(msgspec.Struct):
 
 
 class Api:
-    def __init__(self, url: str, key: str | None, seconds: float) -> None:
-        self.url, self.seconds = url, seconds
+    def __init__(self, url: str, key: str | None, seconds: float, takes_seeds: bool) -> None:
+        self.url, self.seconds, self._takes_seeds = url, seconds, takes_seeds
         self.headers = {"Content-Type": "application/json"} | ({"Authorization": f"Bearer {key}"} if key else {})
         self._session: aiohttp.ClientSession | None = None
 
@@ -102,7 +102,8 @@ class Api:
         self, model: str, prompt: Sequence[int], sampling: Sampling, stop_ids: frozenset[int], **more: Any
     ) -> Completion:
         """Has no time limit, since a request may wait behind a thousand others. Cancelling it makes vLLM abort it."""
-        request = {"model": model, "prompt": prompt, **sampling._asdict(), "seed": sampling.seed % 2**63, **UNSHAPED}
+        seed = sampling.seed % 2**63 if self._takes_seeds else None
+        request = {"model": model, "prompt": prompt, **sampling._asdict(), "seed": seed, **UNSHAPED}
         request |= {"stop_token_ids": sorted(stop_ids), "ignore_eos": True, "logprobs": 0, "return_token_ids": True}
         try:
             (choice,) = (await self.ask(_Choices, "/v1/completions", request | more, patience=None)).choices

@@ -19,8 +19,8 @@ async def weight_version(api: Api) -> str:
 
 
 class FullWeights:
-    def __init__(self, api: Api, broadcasts: "Broadcasts | None", is_own: bool) -> None:
-        self._api, self._broadcasts, self._is_own = api, broadcasts, is_own
+    def __init__(self, api: Api, broadcasts: "Broadcasts | None", is_own: bool, on_cpu: bool) -> None:
+        self._api, self._broadcasts, self._is_own, self._on_cpu = api, broadcasts, is_own, on_cpu
         self._base_path = self.model = ""
         self._version = UNTOUCHED
         self._channel: Any = None
@@ -28,12 +28,14 @@ class FullWeights:
     async def check(self, base: Model) -> None:
         self.model, self._base_path, self._channel = base.id, base.root or base.id, None
         try:
-            await weight_version(self._api)
+            version = await weight_version(self._api)
         except Refusal as refusal:
             if refusal.status != HTTPStatus.NOT_FOUND:
                 raise
             remedy = "Start vLLM 0.32 or newer with VLLM_SERVER_DEV_MODE=1 in its environment"
             raise self._api.unfit("does not take new weights", remedy) from refusal
+        if version == CHANGING:  # after a load that broke off, any request would crash it
+            await self.load(None)
         if self._broadcasts:
             self._channel = await self._broadcasts.connect(self._api)
 
@@ -60,9 +62,11 @@ class FullWeights:
         try:
             await self._api.send("/collective_rpc", call, LOAD_PATIENCE)
         except Refusal as refusal:
-            if path in str(refusal) and not self._is_own:
+            if "Repo id must be" in str(refusal):  # it took a folder that it does not have for a model on the Hub
                 raise self._api.unfit(f"cannot see {path}", UNSEEN) from refusal
             raise
+        if self._is_own and self._on_cpu:
+            await self._api.send("/collective_rpc", {"method": "repack_head"})
 
     async def _mark(self, version: str) -> None:
         await self._api.send("/update_weight_version", {"new_version": version})

@@ -34,6 +34,7 @@ def cpu_server(settings: VllmSettings, served: Served, logs: Path) -> Server:
     # On a CPU the same flag is a share of the RAM, of which vLLM would take nearly all.
     memory = ["--gpu-memory-utilization", str(settings.memory)]
     options += ["--enforce-eager", *(memory if settings.memory else ["--kv-cache-memory-bytes", str(CPU_CACHE_BYTES)])]
+    options += ["--worker-extension-cls", "__main__.CpuWorkerExtension"]
     variables["VLLM_CPU_OMP_THREADS_BIND"] = "nobind"  # the trainer uses the same cores
     return Server(settings, options, variables, logs / "vllm.log", shares_gpu=False)
 

@@ -79,7 +79,7 @@ class Vllm:
 
     def serve(self, weights: Path | None) -> None:
         """Sample from this adapter or whole model from now on, or from the base. Nothing may be in flight."""
-        before, self._weights = self._weights, weights and stage(weights, self._served, self._scratch)
+        before, self._weights = self._weights, stage(weights, self._served, self._scratch) if weights else None
         self._free_gpu()
         self._wait_for(self._pool.serve(self._weights))
         if before and before.folder.parent == self._scratch:
@@ -121,8 +121,8 @@ class Vllm:
         return gpu_servers(self._settings, self._served, self._logs, self._trainers, torch.cuda.device_count())
 
     def _replicas(self) -> list[Replica]:
-        settings, served, broadcasts = self._settings, self._served, None
-        if not served.lora_rank and self._device == "cuda" and is_installed():
+        settings, served, on_cpu, broadcasts = self._settings, self._served, self._device != "cuda", None
+        if not served.lora_rank and not on_cpu and is_installed():
             from rinr_core.models.vllm.nccl import Broadcasts
 
             broadcasts = Broadcasts()
@@ -130,10 +130,11 @@ class Vllm:
                 os.environ.setdefault("VLLM_HOST_IP", "127.0.0.1")  # where TRL listens for the servers
 
         def replica(url: str, key: str | None, server: Server | None) -> Replica:
-            api = Api(url, key, settings.seconds)
+            # The CPU build crashes on a seeded request whose prompt it takes in more than one step.
+            api = Api(url, key, settings.seconds, takes_seeds=not on_cpu)
             if served.lora_rank:
                 return Replica(api, Adapters(api, served, self._scratch), served, settings.retries, server)
-            return Replica(api, FullWeights(api, broadcasts, is_own=bool(server)), served, settings.retries, server)
+            return Replica(api, FullWeights(api, broadcasts, bool(server), on_cpu), served, settings.retries, server)
 
         if self._servers:
             return [replica("", server.key, server) for server in self._servers]

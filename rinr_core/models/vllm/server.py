@@ -28,7 +28,7 @@ ENVIRONMENT = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo",
-    "PYTHONSAFEPATH": "1",  # or the modules beside guarded.py could shadow others
+    "PYTHONSAFEPATH": "1",  # or the modules beside entry.py could shadow others
 }
 ERROR = re.compile(r"\b(\w*Error:|\w*Exception:|error:|Value error,) .*")
 ADVICE = {
@@ -60,7 +60,7 @@ class Server:
     async def start(self) -> str:
         """Returns the address at which it will listen."""
         await self.stop()
-        script, port = Path(__file__).with_name("guarded.py"), free_port()
+        script, port = Path(__file__).with_name("entry.py"), free_port()
         command = [str(self._python), str(script), *self._options, "--host", "127.0.0.1", "--port", str(port)]
         with self.log.open("ab") as log:
             self._log_start = log.tell()

@@ -1,7 +1,4 @@
-"""vLLM's server, with a key on every route. A script for vLLM's interpreter, which may not have rinr.
-
-vLLM's own key leaves out the routes that load weights and call workers, and any local user can reach a loopback port.
-"""
+"""vLLM's server with two additions. A script for vLLM's interpreter, which may not have rinr."""
 
 import os
 import secrets
@@ -9,6 +6,8 @@ from typing import Any
 
 
 class KeyOnEveryRoute:
+    """vLLM's own key leaves out the routes that load weights, and any local user can reach a loopback port."""
+
     def __init__(self, app: Any) -> None:
         self._app = app
         self._expected = f"Bearer {os.environ['VLLM_API_KEY']}".encode()
@@ -20,6 +19,14 @@ class KeyOnEveryRoute:
         else:
             await send({"type": "http.response.start", "status": 401})
             await send({"type": "http.response.body"})
+
+
+class CpuWorkerExtension:
+    def repack_head(self: Any) -> None:
+        """The CPU build multiplies by a packed copy of the output layer, which a reload leaves stale if it is tied."""
+        for name, layer in self.get_model().named_modules():
+            if name.endswith("lm_head"):
+                layer.quant_method.process_weights_after_loading(layer)
 
 
 if __name__ == "__main__":

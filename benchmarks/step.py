@@ -12,10 +12,10 @@ import tempfile
 from pathlib import Path
 
 import torch
-
 from grpo import gpu, ours, sampling, stock
 from grpo.measuring import in_own_process, show
 from grpo.workloads import Quickstart, Shape
+
 from rinr_core.store import RunStore
 from rl.micro_batches import GPU_SHARE
 
@@ -52,7 +52,9 @@ def quickstart_step(name, folder):
 def update_alone(name, folder, update=None):
     update = update or UPDATES[name]
     weights = in_own_process(name, gpu.save_model, update.config, folder)["billion_weights"]
-    runs = [in_own_process(f"{name}, TRL {s}", gpu.stock_update, update, folder, TRL_STEPS, s) for s in gpu.TRL_SETTINGS]
+    runs = [
+        in_own_process(f"{name}, TRL {s}", gpu.stock_update, update, folder, TRL_STEPS, s) for s in gpu.TRL_SETTINGS
+    ]
     theirs = min(filter(None, runs), key=lambda run: run["update_s"])
     # To stay within TRL's memory, rinr is given the same share of it as it would take of a whole GPU.
     activations = GPU_SHARE * (theirs["peak_gb"] - 2 * weights)

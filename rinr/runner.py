@@ -33,6 +33,7 @@ from rl.curriculum.planner import Curriculum
 from rl.curriculum.records import Plan
 from rl.curriculum.variants import Augmenter
 from rl.records import Update
+from tasks_harbor.grounds import AT_ONCE
 from tasks_harbor.packages import write_package
 from tasks_harbor.trials import TrialRunner
 from tasks_harbor.vetting import Vetted, is_quick, vet
@@ -57,8 +58,8 @@ def execute(inputs: Inputs, observer: Observer) -> Summary:
             _store_inputs(inputs)
             if not engine:
                 observer.stage("Waiting for vLLM")
-                engine = stack.enter_context(vllm_engine(inputs.config.vllm, inputs.model, store.vllm))
-                inputs = replace(inputs, grounds=replace(inputs.grounds, at_once=inputs.grounds.at_once * engine.replicas))
+                engine = vllm = stack.enter_context(vllm_engine(inputs.config.vllm, inputs.model, store.vllm))
+                inputs = replace(inputs, grounds=replace(inputs.grounds, at_once=AT_ONCE * vllm.replicas))
             cache = stack.enter_context(closing(TrialCache(store.trials)))
             summary = _improve_and_test(inputs, Policies(inputs.model, engine, store.policies), cache, observer)
             write_versioned(store.summary, summary.model_dump(mode="json"))

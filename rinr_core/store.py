@@ -29,7 +29,7 @@ class RunStore:
         self.tasks = folder / "tasks"
         self.variants = folder / "variants"
         self.policies = folder / "policies"
-        self.vllm = folder / "vllm"
+        self.vllm = folder / "vllm-servers"
         self.checkpoints = folder / "checkpoints"
 
     def check(self, identity: dict[str, Any]) -> None:

@@ -120,5 +120,6 @@ class _Seal(TrainerCallback):
             self._trainer.log({name: value for name, value in record if isinstance(value, float) and name != "loss"})
             return self._coach.finished(record)
 
+        torch.cuda.empty_cache()  # for a vLLM server that shares this GPU, and wakes next
         wait_for_all()
         control.should_training_stop |= from_leader(seal)

@@ -48,7 +48,9 @@ def save_model(config, folder):
     template = "{% for m in messages %}{{ m.role }}: {{ m.content }}<end>{% endfor %}assistant: "
     letters = {token: number for number, token in enumerate(["<end>", *map(chr, range(32, 127))])}
     tokenizer = Tokenizer(models.BPE(letters, []))
-    PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<end>", chat_template=template).save_pretrained(folder)
+    PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<end>", chat_template=template).save_pretrained(
+        folder
+    )
     with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
         model = AutoModelForCausalLM.from_config(AutoConfig.for_model(**config), dtype=torch.bfloat16)
     model.save_pretrained(folder)

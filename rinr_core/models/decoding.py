@@ -57,7 +57,9 @@ class DenseLayer:
             Projection(mlp.down_proj),
         )
 
-    def __call__(self, states: Tensor, *, position_embeddings: tuple[Tensor, Tensor], tree_plan: Plan, **_: Any) -> Tensor:
+    def __call__(
+        self, states: Tensor, *, position_embeddings: tuple[Tensor, Tensor], tree_plan: Plan, **_: Any
+    ) -> Tensor:
         (into_attention, out_of_attention, into_mlp, out_of_mlp), (heads, kv_heads) = self.projections, self._heads
         attention, x = self._layer.self_attn, states[0]
 

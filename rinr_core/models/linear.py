@@ -42,7 +42,9 @@ class Product:
 
 def factors(layer: LoraLinear, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """Down and up. They are never merged into the base: in bf16 that would round small updates away."""
-    return layer.lora_A["default"].weight.to(dtype), (layer.lora_B["default"].weight * layer.scaling["default"]).to(dtype)
+    return layer.lora_A["default"].weight.to(dtype), (layer.lora_B["default"].weight * layer.scaling["default"]).to(
+        dtype
+    )
 
 
 class AdaptedLinear:

@@ -29,7 +29,7 @@ NO_TORCHVISION = "import sys, unittest.mock; sys.modules['torchvision.transforms
 
 
 def sampler(base, logs, rank, dtype="bfloat16", context=CONTEXT, **settings):
-    settings = VllmSettings(use="always", python=os.environ["RINR_TEST_VLLM_PYTHON"], **settings)
+    settings = VllmSettings(use="always", python=os.environ["RINR_VLLM_PYTHON"], **settings)
     return Vllm(settings, str(base), AutoConfig.from_pretrained(base), dtype, context, rank, "cpu", 1, logs)
 
 

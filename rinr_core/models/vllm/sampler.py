@@ -77,6 +77,10 @@ class Vllm:
     def __exit__(self, *_: object) -> None:
         self._stack.close()
 
+    @property
+    def replicas(self) -> int:
+        return len(self._settings.urls or self._servers)
+
     def serve(self, weights: Path | None) -> None:
         """Sample from this adapter or whole model from now on, or from the base. Nothing may be in flight."""
         before, self._weights = self._weights, stage(weights, self._served, self._scratch) if weights else None

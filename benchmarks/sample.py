@@ -19,9 +19,11 @@ def main():
     options, figures = parser.parse_args(), {}
     with tempfile.TemporaryDirectory() as folder:
         for name, shape in CASES.items():
-            ours = in_own_process(f"{name}, rinr", sampling.seconds, shape, folder, False)["sample_s"]
-            theirs = sampling.vllm_seconds(name, shape, folder)
-            figures |= {name: theirs / ours, f"{name}_rinr_s": ours, f"{name}_vllm_s": theirs}
+            ours = in_own_process(f"{name}, rinr", sampling.local_seconds, shape, folder)["sample_s"]
+            figures[f"{name}_rinr_s"] = ours
+            for case, adapted in ((name, True), (f"{name}_merged", False)):
+                theirs = in_own_process(f"{case}, vLLM", sampling.vllm_seconds, shape, folder, adapted)["sample_s"]
+                figures |= {case: theirs / ours, f"{case}_vllm_s": theirs}
     show(figures, options.json)
 
 

@@ -36,7 +36,10 @@ def shaped_step(name, folder):
     theirs = {figure: min(run[figure] for run in runs) for figure in runs[0]}
     figures = compared(name, mine, theirs)
     if name == "harness_step":
-        fed = sampling.vllm_seconds(name, shape, folder) + theirs["update_s"]
+        fed = (
+            in_own_process(f"{name}, vLLM", sampling.vllm_seconds, shape, folder, False)["sample_s"]
+            + theirs["update_s"]
+        )
         figures[f"{name}_vs_trl_with_vllm"] = fed / (mine["sample_s"] + mine["update_s"])
     return figures
 

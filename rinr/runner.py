@@ -33,7 +33,6 @@ from rl.curriculum.planner import Curriculum
 from rl.curriculum.records import Plan
 from rl.curriculum.variants import Augmenter
 from rl.records import Update
-from tasks_harbor.grounds import AT_ONCE
 from tasks_harbor.packages import write_package
 from tasks_harbor.trials import TrialRunner
 from tasks_harbor.vetting import Vetted, is_quick, vet
@@ -59,7 +58,8 @@ def execute(inputs: Inputs, observer: Observer) -> Summary:
             if not engine:
                 observer.stage("Waiting for vLLM")
                 engine = vllm = stack.enter_context(vllm_engine(inputs.config.vllm, inputs.model, store.vllm))
-                inputs = replace(inputs, grounds=replace(inputs.grounds, at_once=AT_ONCE * vllm.replicas))
+                grounds = replace(inputs.grounds, at_once=inputs.grounds.at_once * vllm.replicas)
+                inputs = replace(inputs, grounds=grounds)
             cache = stack.enter_context(closing(TrialCache(store.trials)))
             summary = _improve_and_test(inputs, Policies(inputs.model, engine, store.policies), cache, observer)
             write_versioned(store.summary, summary.model_dump(mode="json"))

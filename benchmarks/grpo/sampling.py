@@ -4,18 +4,17 @@ import os
 import shutil
 import statistics
 import time
-from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 
-from grpo.measuring import in_own_process
 from rinr.engines import vllm_engine
 from rinr_core.models.local import LocalEngine
 from rinr_core.models.policies import Policies
 from rinr_core.models.vllm.settings import VllmSettings
 
-BATCHES = 4  # of which the first warms the kernels up
+BATCHES = 3  # of which the first warms the kernels up
 
 
 def save_adapter(source, folder):
@@ -26,21 +25,26 @@ def save_adapter(source, folder):
     network.save_pretrained(folder, save_embedding_layers=False)
 
 
-def seconds(workload, folder, with_vllm):
-    source, times = workload.source, []
+def batch_times(workload, engine, folder, adapted=True):
     if not (adapter := Path(folder) / "adapter").exists():
-        save_adapter(source, adapter)
-    settings = VllmSettings(python=os.environ["RINR_VLLM_PYTHON"]) if with_vllm else None
-    with vllm_engine(settings, source, Path(folder)) if with_vllm else nullcontext(LocalEngine(source)) as engine:
-        policies = Policies(source, engine, Path())
-        for batch in range(BATCHES):
-            weights = shutil.copytree(adapter, Path(folder) / f"adapter-{batch}", dirs_exist_ok=True)
-            started = time.perf_counter()
-            trials = workload.trials(policies.policy_in_training(weights), batch)
-            times.append(time.perf_counter() - started)
-            workload.rewards(trials)  # which checks the lengths
-    return {"sample_s": min(times) if with_vllm else statistics.median(times[1:])}
+        save_adapter(workload.source, adapter)
+    policies, times = Policies(workload.source, engine, Path()), []
+    for batch in range(BATCHES):
+        weights = shutil.copytree(adapter, Path(folder) / f"adapter-{batch}", dirs_exist_ok=True) if adapted else None
+        started = time.perf_counter()
+        trials = workload.trials(policies.policy_in_training(weights), batch)
+        times.append(time.perf_counter() - started)
+        workload.rewards(trials)  # which checks the lengths
+    return times
 
 
-def vllm_seconds(name, workload, folder):
-    return in_own_process(f"{name}, vLLM", seconds, workload, folder, True)["sample_s"]
+def local_seconds(workload, folder):
+    return {"sample_s": statistics.median(batch_times(workload, LocalEngine(workload.source), folder)[1:])}
+
+
+def vllm_seconds(workload, folder, adapted):
+    """Its CPU build is slow with adapters. Without one, it takes what it would on merged weights, less their sync."""
+    source = workload.source
+    served = source if adapted else replace(source, settings=source.settings.model_copy(update={"tuning": "full"}))
+    with vllm_engine(VllmSettings(python=os.environ["RINR_VLLM_PYTHON"]), served, Path(folder)) as engine:
+        return {"sample_s": min(batch_times(workload, engine, folder, adapted))}

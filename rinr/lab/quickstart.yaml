@@ -2,6 +2,8 @@
 tasks:
   path: sample:lab
 tools: [rinr.lab.tools]
+model:
+  tool_calls: plain  # any model's own syntax would need longer turns
 agent:
   max_turns: 3
   max_turn_tokens: 24

@@ -10,6 +10,11 @@ from rinr_core.errors import RinrError
 
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
+MMAP_BYTES, TRIM_BYTES = 32 * 2**20, 2**31 - 1
+KEEPING_FREED_MEMORY = {
+    "MALLOC_MMAP_THRESHOLD_": str(MMAP_BYTES),
+    "MALLOC_TRIM_THRESHOLD_": str(TRIM_BYTES),
+}  # a child's
 
 
 @contextmanager
@@ -32,8 +37,8 @@ def limit_kernel_caches() -> None:
 def keep_freed_memory() -> None:
     """By default glibc gives each freed tensor back to the kernel, and the next one faults all its pages in again."""
     if _GLIBC:
-        _GLIBC.mallopt(M_MMAP_THRESHOLD, 32 * 2**20)
-        _GLIBC.mallopt(M_TRIM_THRESHOLD, 2**31 - 1)
+        _GLIBC.mallopt(M_MMAP_THRESHOLD, MMAP_BYTES)
+        _GLIBC.mallopt(M_TRIM_THRESHOLD, TRIM_BYTES)
 
 
 def return_freed_memory() -> None:

@@ -71,7 +71,7 @@ class DenseLayer:
             cos, signed_sin = position_embeddings
             turned = (turned * cos).addcmul_(turned.roll(attention.head_dim // 2, -1), signed_sin)
         attend = tree_plan.attention[tree_plan.windows[attention.layer_idx]]
-        mixed = attend(attention.layer_idx, *turned.split([heads, kv_heads], 1), value, attention.scaling)
+        mixed = attend(attention.layer_idx, turned[:, :heads], turned[:, heads:], value, attention.scaling)
         x = out_of_attention(mixed.reshape(len(x), -1), x)
 
         gate, up = into_mlp(self._norms[1](x)).chunk(2, -1)

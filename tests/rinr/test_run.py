@@ -15,6 +15,7 @@ from peft import AutoPeftModelForCausalLM
 from rinr.cli import main
 from tasks_harbor.splits import tasks_in
 from tasks_harbor.trials import TrialRunner
+from tests.models import save_tiny_model
 from tests.support import word_rows, write_jsonl
 
 ROOT = Path(__file__).parents[2]
@@ -133,6 +134,36 @@ def test_the_gate_turns_a_ruined_model_away(finished, command, tmp_path):
     assert summary["final"] == summary["start"]
 
 
+def test_rejection_sampling_alone_teaches_a_policy_what_it_sometimes_gets_right(command, tmp_path):
+    half_trained = {"train__warm_start_updates": 30, "evolve__steps": 0, "train__updates": 5}
+    assert exit_code(command(first := tmp_path / "first", **half_trained)) == 0
+    policy = first / "policies" / stages_of(first)["warm start"]["candidate"]["policy"]
+    sampling = {
+        "train__rejection_tasks": 120,
+        "train__group_size": 8,
+        "train__updates": 0,
+        "train__rejection_epochs": 4,
+    }
+    assert exit_code(command(tmp_path / "second", "--model", policy, evolve__steps=0, **sampling)) == 0
+    (stage,) = stages_of(tmp_path / "second").values()
+    assert (
+        stage["name"] == "rejection sampling" and stage["gate"]["after"]["passed"] > stage["gate"]["before"]["passed"]
+    )
+
+
+def test_a_fully_tuned_model_of_another_architecture_learns_on_the_plain_path_and_says_so(command, tmp_path, capsys):
+    model, run = save_tiny_model(tmp_path / "model", "gemma2"), tmp_path / "run"
+    settings = {"model__tuning": "full", "evolve__steps": 0, "train__warm_start_updates": 25, "train__updates": 1}
+    assert exit_code(command(run, "--model", model, train__warm_start_batch=8, **settings)) == 0
+    assert "takes the plain path" in capsys.readouterr().out
+    summary = summary_of(run)
+    assert summary["test"]["after"] > summary["test"]["before"] + 0.3
+    assert "learning_rate: 5.0e-06" in (run / "config.yaml").read_text()
+    assert exit_code(["export", str(run), "--out", str(tmp_path / "export")]) == 0
+    assert exit_code(command(tmp_path / "eval", "--model", tmp_path / "export", name="eval", cycles=None)) == 0
+    assert summary_of(tmp_path / "eval")["test"]["after"] == summary["test"]["after"]
+
+
 def test_with_nothing_to_learn_from_the_run_says_why(command, tmp_path, capsys):
     assert exit_code(command(tmp_path, train__warm_start_updates=0)) == 0
     assert "nothing to learn from such a group: the policy gives no answer" in capsys.readouterr().out
@@ -197,6 +228,7 @@ def test_a_dry_run_shows_the_plan_and_writes_nothing(finished, command, tmp_path
         (["--model", "./no/such/model"], "Cannot use the model"),
         (["--tasks", "absent.csv"], "does not exist"),
         (["--harness", "."], "not a harness"),
+        (["--set", "train.report_to=[wandbb]"], "wandbb is not an installed tracker"),
         (["--set", "budget.rollouts=10"], "gate and test alone"),
     ],
 )

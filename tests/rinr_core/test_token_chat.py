@@ -4,7 +4,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from rinr_core.models.chat_format import ChatFormat
-from rinr_core.models.local import START
+from rinr_core.models.policies import START
 from rinr_core.models.protocols import Sampling
 from rinr_core.models.token_chat import TokenChat, written_tokens
 from rinr_core.records import Message

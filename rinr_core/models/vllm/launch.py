@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from rinr_core.errors import BadInput
+from rinr_core.models.allocator import KEEPING_FREED_MEMORY
 from rinr_core.models.vllm.server import Server
 from rinr_core.models.vllm.settings import VllmSettings
 
@@ -35,6 +36,7 @@ def cpu_server(settings: VllmSettings, served: Served, logs: Path) -> Server:
     memory = ["--gpu-memory-utilization", str(settings.memory)]
     options += ["--enforce-eager", *(memory if settings.memory else ["--kv-cache-memory-bytes", str(CPU_CACHE_BYTES)])]
     options += ["--worker-extension-cls", "__main__.CpuWorkerExtension"]
+    variables |= KEEPING_FREED_MEMORY
     variables["VLLM_CPU_OMP_THREADS_BIND"] = "nobind"  # the trainer uses the same cores
     return Server(settings, options, variables, logs / "vllm.log", shares_gpu=False)
 

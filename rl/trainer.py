@@ -173,6 +173,7 @@ class _OnTree:
 
     def _save(self, output_dir: str, state_dict: dict[str, Tensor] | None = None) -> None:
         """Trainer would also write the tokenizer, and ask the hub whether the vocabulary has changed."""
+        Path(output_dir).mkdir(exist_ok=True)
         if not self.args.should_save:
             return
         state_dict = state_dict if self.zero_stage == 3 else None  # ZeRO-2's copy would store tied weights twice

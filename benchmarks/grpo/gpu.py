@@ -5,7 +5,7 @@ import random
 from dataclasses import dataclass
 
 import torch
-from tokenizers import Tokenizer, models
+from tokenizers import Tokenizer, decoders, models
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from grpo import ours, stock
@@ -48,6 +48,7 @@ def save_model(config, folder):
     template = "{% for m in messages %}{{ m.role }}: {{ m.content }}<end>{% endfor %}assistant: "
     letters = {token: number for number, token in enumerate(["<end>", *map(chr, range(32, 127))])}
     tokenizer = Tokenizer(models.BPE(letters, []))
+    tokenizer.decoder = decoders.Fuse()
     PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<end>", chat_template=template).save_pretrained(
         folder
     )

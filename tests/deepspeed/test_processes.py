@@ -1,5 +1,6 @@
 """Two processes give one process's update, with DDP and with DeepSpeed."""
 
+import json
 import os
 import socket
 import subprocess
@@ -11,6 +12,7 @@ import pytest
 from tests.deepspeed.scenarios import SCENARIOS, start_of
 from tests.models import save_random_adapter, save_tiny_model, source_of
 from tests.rl.batches import weights_in
+from tests.support import word_rows, write_jsonl
 from tests.trees import QWEN3_5
 
 ROOT = Path(__file__).parents[2]
@@ -58,3 +60,19 @@ def test_two_processes_give_one_processs_update_also_when_one_has_nothing_to_tra
     expected, found = (weights_in(out / name / "result") - start for out in (alone, together))
     assert expected.abs().max() > 1e-3
     assert (found - expected).norm() < (0.3 if "bfloat16" in name else 1e-3) * expected.norm()
+
+
+@pytest.mark.parametrize("name", ["ddp", "zero3"])
+def test_a_launched_run_goes_through_its_stages_and_speaks_once(name, tiny, tmp_path):
+    table = write_jsonl(tmp_path / "words.jsonl", word_rows())
+    settings = ["model.dtype=float32", "agent.max_turn_tokens=6", "train.updates=6", "train.groups=3"]
+    settings += ["train.group_size=3", "train.warm_start_updates=40", "train.warm_start_learning_rate=0.01"]
+    options = ["--tasks", table, "--model", tiny, "--out", tmp_path / "run", *(f"--set={s}" for s in settings)]
+    output = run([*launcher(name), "rl/train_grpo.py", *options], check=True, stdout=subprocess.PIPE, text=True).stdout
+    summary = json.loads((tmp_path / "run" / "summary.json").read_text())
+    assert [stage["name"] for stage in summary["cycles"][0]["stages"]] == [
+        "grpo",
+        "warm start",
+        "grpo after warm start",
+    ]
+    assert summary["test"]["after"] > summary["test"]["before"] + 0.3 and output.count("Read the report") == 1

@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[2]
 
 @pytest.mark.parametrize("path", [QUICKSTART, *ROOT.glob("configs/*.yaml")])
 def test_shipped_configs_load(path):
-    assert load_config(path).tasks.path
+    assert load_config(path) != Config()
 
 
 def test_settings_override_the_file_and_text_stays_text(tmp_path):

@@ -28,8 +28,8 @@ def whimsical_judge(request):
 def test_logs_go_through_a_judge_to_updates_an_audit_and_a_bundle(tiny, tmp_path, monkeypatch, capsys):
     from rinr_core.models.token_chat import TokenChat
 
-    async def never_cut_off(self, news, sampling, reply=TokenChat.reply):
-        return (await reply(self, news, sampling))._replace(cut_by=None)  # a random model does not end its turn
+    async def never_cut_off(self, news, sampling, tools, reply=TokenChat.reply):
+        return (await reply(self, news, sampling, tools))._replace(cut_by=None)  # a random model does not end its turn
 
     monkeypatch.setattr(TokenChat, "reply", never_cut_off)
     logs = write_chats(tmp_path / "logs.jsonl", *(chat(f"Explain topic {n}.", "It is so.") for n in range(70)))

@@ -79,7 +79,7 @@ def logprobs(vllm, count=1):
 
 
 def episode(vllm, seconds):
-    async def reply(news, sampling):
+    async def reply(news, sampling, tools):
         return Reply("", len((await vllm.sample([1], SAMPLING, NO_STOPS)).ids))
 
     return run_episode(SimpleNamespace(reply=reply), [], {}, Limits(max_seconds=seconds), 1, 0)

@@ -1,8 +1,8 @@
 """A GRPO step, rinr beside stock GRPOTrainer: the CPU cases or, where there is a GPU, the GPU cases.
 
 Both sides get the same model, precision, adapter, prompts, batch and allocator settings, and each runs in a process
-of its own. TRL runs in several settings, and its best sampling time and its best update time count, even if they come
-from different ones.
+of its own. In the fixed shapes TRL runs in several settings, and its best sampling time and its best update time
+count, even if they come from different ones.
 """
 
 import argparse
@@ -63,6 +63,8 @@ def update_alone(name, folder, update=None):
     activations = GPU_SHARE * (theirs["peak_gb"] - 2 * weights)
     mine = in_own_process(f"{name}, rinr", gpu.our_update, update, folder, OUR_STEPS, activations)
     figures = compared(name, mine, theirs)
+    if "linear_num_key_heads" in update.config:
+        figures |= {f"{name}_{side}": found for side, found in gpu.recurrent_kernels().items()}
     return {key: value for key, value in figures.items() if "sampl" not in key} | {name: figures[f"{name}_update"]}
 
 

@@ -61,7 +61,8 @@ class Config(Record):
         """None if no model is configured for the role, or the run makes no variants."""
         role = self.augmenter.over(self.endpoint)
         wanted = self.cycles and self.curriculum.variants and self.curriculum.probed_tasks(self.train)
-        return Endpoint("augmenter", role, self.redact) if wanted and (role.url or role.model) else None
+        named = self.augmenter.url or self.augmenter.model or (role.url and role.model)
+        return Endpoint("augmenter", role, self.redact) if wanted and named else None
 
     def grounds(self, tools: Tools) -> Grounds:
         judge = self.judge.over(self.endpoint)

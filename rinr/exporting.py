@@ -22,7 +22,7 @@ from rinr_core.schema import parse
 from rinr_core.store import IDENTITY, RunStore, read_versioned, write_versioned
 from rinr_core.trial_cache import TrialCache
 from tasks_harbor.export.bundle import check_free
-from tasks_harbor.hashed_links import hashed
+from tasks_harbor.hashed_links import HASHED_SPLITS, hashed
 from tasks_harbor.packages import read_package
 from tasks_harbor.splits import links_of
 from tasks_harbor.trials import Attempted
@@ -49,7 +49,8 @@ def export_run(run: Path, out: Path, merge: bool) -> list[str]:
     from rl.export import export_policy, weights_of
 
     source = _same_model(store, config.model)
-    weights = weights_of(source, None if final.policy == summary.start.policy else store.policies / final.policy)
+    policy = None if final.policy == summary.start.policy else store.policies / final.policy
+    weights = weights_of(source, policy, tested_in=summary.device.split(", ")[-1])
 
     def episodes_by(tokenizer: Any) -> list[Tokens]:
         chat_format = ChatFormat(tokenizer, source.format.stop_ids, source.format.context, config.model)
@@ -60,7 +61,7 @@ def export_run(run: Path, out: Path, merge: bool) -> list[str]:
         save_harness(harness, folder / "harness")
         if load_harness(folder / "harness").id != final.harness:
             raise RinrError("The reloaded harness is not the run's, so nothing was exported.")
-        write_versioned(RunStore(folder).splits, {"links": hashed(splits)})
+        write_versioned(folder / HASHED_SPLITS, {"links": hashed(splits)})
         write_text(folder / "README.md", model_card(summary, config, source.base, weights, saved))
 
     what = "an adapter" if saved.form == "adapter" else f"a whole model in {saved.form}"

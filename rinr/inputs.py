@@ -15,11 +15,11 @@ from rinr_core.files import digest
 from rinr_core.harness import Harness
 from rinr_core.harness_files import load_harness
 from rinr_core.models.vllm.settings import wanted
-from rinr_core.store import RunStore, read_versioned
+from rinr_core.store import RunStore, read_versioned, run_at
 from rubrics.grading import needs_judge
 from tasks_harbor.collection import stored_splits
 from tasks_harbor.grounds import Grounds
-from tasks_harbor.hashed_links import recognised
+from tasks_harbor.hashed_links import HASHED_SPLITS, recognised
 from tasks_harbor.sources import TaskSet, load_tasks
 from tasks_harbor.splits import Splits, split, tasks_in
 from tasks_harbor.vetting import is_quick, unusable, vet
@@ -127,11 +127,12 @@ def _earlier_splits(config: Config, tasks: TaskSet) -> dict[str, str]:
     versions = (Path(config.model.name), config.harness)
     folders = [version.resolve() for version in versions if version and version.is_dir()]
     # An export is its model's folder and its harness's parent; a run is two levels above both.
-    runs = [RunStore(home) for folder in folders for home in (folder, folder.parent, folder.parent.parent)]
-    runs = [run for run in runs if run.splits.exists()] + ([RunStore(config.splits.keep)] if config.splits.keep else [])
+    files = [home / HASHED_SPLITS for folder in folders for home in (folder, folder.parent)]
+    files += [run.splits for folder in folders if (run := run_at(folder.parent.parent))]
+    files = [*filter(Path.exists, files), *([RunStore(config.splits.keep).splits] if config.splits.keep else [])]
     stored: dict[str, str] = {}
-    for links in [*(read_versioned(run.splits)["links"] for run in runs), stored_splits(Path(config.tasks.path or ""))]:
-        for link, name in (links | recognised(links, tasks.tasks)).items():
+    for links in [*(read_versioned(file)["links"] for file in files), stored_splits(Path(config.tasks.path or ""))]:
+        for link, name in (recognised(links, tasks.tasks) | links).items():
             stored[link] = name if stored.get(link, name) == name else "set_aside"
     return stored
 

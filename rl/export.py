@@ -33,6 +33,7 @@ IN_FLOAT32 = {"dtype": torch.float32, "use_kernels": False}
 class Weights(NamedTuple):
     model: str
     adapter: str | None = None
+    rounded_to: str = "float32"  # a fully tuned model is stored more exactly than the run sampled and tested it
 
 
 class Choices(NamedTuple):
@@ -70,13 +71,14 @@ class Comparison:
         )
 
 
-def weights_of(source: ModelSource, policy: Path | None) -> Weights:
+def weights_of(source: ModelSource, policy: Path | None, tested_in: str) -> Weights:
     """`policy` is a version's folder, or None for the model that the run was given."""
     if not policy:
         return Weights(source.base, str(source.adapter) if source.adapter else None)
     if not policy.is_dir():
         raise BadInput(f"{policy} is missing, and it held the run's final policy.")
-    return Weights(source.base, str(policy)) if (policy / "adapter_config.json").is_file() else Weights(str(policy))
+    is_adapter = (policy / "adapter_config.json").is_file()
+    return Weights(source.base, str(policy)) if is_adapter else Weights(str(policy), rounded_to=tested_in)
 
 
 def export_policy(
@@ -112,7 +114,9 @@ def export_policy(
 
 def _load(weights: Weights) -> Any:
     try:
-        model = AutoModelForCausalLM.from_pretrained(weights.model, **IN_FLOAT32)
+        model = AutoModelForCausalLM.from_pretrained(
+            weights.model, **IN_FLOAT32 | {"dtype": weights.rounded_to}
+        ).float()
         with warnings.catch_warnings():
             warnings.filterwarnings("error", "Found missing adapter keys")  # PEFT would leave those layers untrained
             return PeftModel.from_pretrained(model, weights.adapter, torch_device="cpu") if weights.adapter else model

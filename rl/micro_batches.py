@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from rinr_core.errors import RinrError
 from rinr_core.prefix_tree.tree import shared_length
 from rl.settings import TrainSettings
 
 CPU_BYTES = 1800 * 2**20
 GPU_SHARE = 0.6  # of the free memory; the rest is for logits, the backward pass and fragmentation
-TRAINING_BYTES = 12  # for each trained weight: its gradient and Adam's two moments
 RECOMPUTING_COST = 1.5  # a second forward pass
 SIZES_TRIED = 12
 
@@ -39,13 +39,18 @@ def budgets(config: Any, dtype: torch.dtype, memory: float, settings: TrainSetti
     return [Budget(max(1, int(memory / (values[way] * dtype.itemsize))), way) for way in allowed]
 
 
-def activation_memory(device: torch.device, trained_weights: int, settings: TrainSettings) -> float:
+def activation_memory(device: torch.device, promised_bytes: int, settings: TrainSettings) -> float:
     if settings.micro_batch_gb:
         return settings.micro_batch_gb * 1e9
     if device.type == "cpu":
         return CPU_BYTES
     torch.cuda.empty_cache()
-    return GPU_SHARE * (torch.cuda.mem_get_info(device)[0] - TRAINING_BYTES * trained_weights)
+    if (free := torch.cuda.mem_get_info(device)[0] - promised_bytes) <= 0:
+        raise RinrError(
+            "The GPU has no room for gradients and optimiser. Set model.tuning to lora, or launch on more GPUs with "
+            "configs/accelerate/zero2.yaml."
+        )
+    return GPU_SHARE * free
 
 
 def plan(sequences: dict[int, list[int]], options: Sequence[Budget], processes: int, shared: bool = True) -> Plan:

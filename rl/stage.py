@@ -54,7 +54,8 @@ class OuterStage:
         job = Job(self.key, supervised, updates, self.settings, start, checkpoints, self.seed, most_tokens)
         self.policies.make_room()
         checkpoint, ending = fit(job, self.policies.source, coach)
-        why = f"{ending}, so the stage ended with the update before. Lower the learning rate."
+        rate = "warm_start_learning_rate" if supervised else "learning_rate"
+        why = f"{ending}, so the stage ended with the update before. Lower train.{rate}."
         return Trained(
             policy=self.policies.keep(checkpoint) if checkpoint else self.start,
             updates=len(self.journal.all(coach.kind, f"{self.key}/")),

@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
+from accelerate.utils import parse_flag_from_env
 from datasets import Dataset
+from peft import load_peft_weights, set_peft_model_state_dict
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import PrinterCallback
@@ -139,7 +141,9 @@ class _OnTree:
         settings, source, processes = self._job.settings, self._source, self.accelerator.num_processes
         if not self._budgets:  # now that the sampler has given its memory back
             trained = sum(getattr(p, "ds_numel", p.numel()) for p in self.model.parameters() if p.requires_grad)
-            memory = activation_memory(self.args.device, trained // (processes if self.zero_stage else 1), settings)
+            # Gradients are yet to come, in fp32, and before a stage's first step so are Adam's two moments.
+            coming = (4 if self.state.global_step else 12) * trained // (processes if self.zero_stage else 1)
+            memory = activation_memory(self.args.device, coming, settings)
             self._budgets = budgets(source.config.get_text_config(), source.dtype, memory, settings)
         # With a KL term, even a row with no advantage has a gradient.
         due = {
@@ -171,6 +175,13 @@ class _OnTree:
     def _send_telemetry(self) -> None:
         """Nothing goes to an address that the user did not configure."""
 
+    def _load_from_checkpoint(self, folder: str, model: Any = None) -> None:
+        """Trainer would miss weights that are saved under other names, as Qwen3.5's are, and only warn."""
+        if self._source.settings.tuning == "full":
+            self.model.load_state_dict(self._source.load(Path(folder), dtype=self.model.dtype).state_dict())
+        else:
+            set_peft_model_state_dict(self.model, load_peft_weights(folder, "cpu"))
+
     def _save(self, output_dir: str, state_dict: dict[str, Tensor] | None = None) -> None:
         """Trainer would also write the tokenizer, and ask the hub whether the vocabulary has changed."""
         Path(output_dir).mkdir(exist_ok=True)
@@ -188,8 +199,6 @@ class _OnTree:
 
 
 def _arguments(job: Job, source: ModelSource, passes: int = 1) -> dict[str, Any]:
-    from accelerate.utils import parse_flag_from_env
-
     mixed = source.settings.tuning == "full" or parse_flag_from_env("ACCELERATE_USE_DEEPSPEED")
     return {
         "output_dir": str(job.checkpoints),
@@ -215,7 +224,7 @@ class TreeSFTTrainer(_OnTree, SFTTrainer):
         args = SFTConfig(
             **_arguments(job, source),
             learning_rate=job.settings.warm_start_learning_rate,
-            warmup_steps=0.05,
+            warmup_steps=job.updates // 20,
             dataset_kwargs={"skip_prepare_dataset": True},
         )
         super().__init__(job, source, args)

@@ -6,7 +6,7 @@ from rinr_core.files import digest
 from rinr_core.records import Task
 from tasks_harbor.splits import links_of
 
-HASHED = "hashed "
+HASHED, HASHED_SPLITS = "hashed ", "hashed-splits.json"
 
 
 def hashed(splits: Mapping[str, str]) -> dict[str, str]:

@@ -4,7 +4,7 @@ import random
 
 import torch
 from peft import LoraConfig, get_peft_model
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
 from rinr_core.prefix_tree.attention import NAME, adapt
 from tests.models import save_tiny_model
@@ -33,6 +33,15 @@ KINDS = {
 def save_kind(folder, kind, **more):
     architecture, settings = KINDS[kind]
     return save_tiny_model(folder, architecture, **settings, **more)
+
+
+def save_vision_language_model(folder):
+    """Qwen3.5 as it is published."""
+    text = AutoConfig.from_pretrained(save_kind(folder, "qwen3.5", vocab_size=400)).to_dict()
+    vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 64}
+    config = AutoConfig.for_model("qwen3_5", text_config=text, vision_config=vision)
+    AutoModelForImageTextToText.from_config(config).save_pretrained(folder)
+    return folder
 
 
 def open_model(folder, attention=NAME, lora=True):

@@ -3,6 +3,8 @@
 import math
 import random
 from dataclasses import dataclass
+from importlib.util import find_spec
+from types import SimpleNamespace
 
 import torch
 from tokenizers import Tokenizer, decoders, models
@@ -12,6 +14,7 @@ from grpo import ours, stock
 from grpo.workloads import GROUP_SIZE, alternating
 from rinr_core.models.loading import find_model
 from rinr_core.models.settings import ModelSettings
+from rinr_core.prefix_tree import gated_delta_kernels
 from rinr_core.records import Tokens
 
 BOTH = {"hidden_size": 2560, "tie_word_embeddings": True, "eos_token_id": 0, "max_position_embeddings": 32768}
@@ -20,7 +23,7 @@ DENSE |= {"num_attention_heads": 32, "num_key_value_heads": 8, "head_dim": 128}
 HYBRID = BOTH | {"model_type": "qwen3_5_text", "vocab_size": 248320, "num_hidden_layers": 32, "intermediate_size": 9216}
 HYBRID |= {"num_attention_heads": 16, "num_key_value_heads": 4, "head_dim": 256}
 HYBRID |= {"linear_num_key_heads": 16, "linear_num_value_heads": 32}
-TRL_SETTINGS = [{"micro_batch": 2}, {"micro_batch": 4, "recompute": True}, {"micro_batch": 16, "recompute": True}]
+TRL_SETTINGS = [{"micro_batch": size, "recompute": size > 4} for size in (2, 4, 8, 16)]
 
 
 @dataclass
@@ -76,6 +79,12 @@ def stock_update(update, folder, steps, settings):
         return stock.train(source, model, prompts, steps, lambda rows: alternating(len(rows)), roll_out, **settings)
     except torch.OutOfMemoryError:
         return None
+
+
+def recurrent_kernels():
+    """Whether each side has Triton kernels for recurrent layers. The ratio is fair only if both have, or neither."""
+    like = SimpleNamespace(device=torch.device("cuda" if torch.cuda.is_available() else "cpu"), dtype=torch.bfloat16)
+    return {"rinr_has_kernels": int(gated_delta_kernels.suit(like)), "trl_has_kernels": int(bool(find_spec("fla")))}
 
 
 def _source(folder):

@@ -73,7 +73,8 @@ class Display:
         }
         rollouts = sum(parts.values())
         caps = [f"{cap:,} {name}" for name, cap in config.budget if cap]
-        say(f"Plan     {config.cycles} × (up to {evolve.steps} edits, then {train.updates} GRPO updates)")
+        sampling = f", rejection sampling on {train.rejection_tasks:,} tasks" if train.rejection_tasks else ""
+        say(f"Plan     {config.cycles} × (up to {evolve.steps} edits{sampling}, then {train.updates} GRPO updates)")
         say(f"At most  {rollouts:,} rollouts ({wording.counts(parts)})")
         say(f"         {rollouts * self._inputs.tokens_per_rollout:,} generated tokens")
         if augmenter := config.augmenter_endpoint():

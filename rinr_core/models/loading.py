@@ -82,7 +82,9 @@ class ModelSource:
             if self.on_tree:
                 attention.adapt(model)
             if full or weights:
-                return model if full else PeftModel.from_pretrained(model, weights, is_trainable=True)
+                return (
+                    model if full else PeftModel.from_pretrained(model, weights, is_trainable=True, torch_device="cpu")
+                )
         except (OSError, SafetensorError, RuntimeError, ValueError) as error:
             raise _unusable(self.settings.name, f"its weights do not load ({_first_line(error)})") from error
         torch.manual_seed(seed)

@@ -18,6 +18,7 @@ from rl.curriculum.proposals import Proposer, can_be_reworded
 from rl.curriculum.recipes import Cookbook
 from rl.curriculum.records import Way
 from rl.curriculum.settings import MOST_REPLIES, CurriculumSettings
+from tasks_harbor.hashed_links import recognised
 from tasks_harbor.near_duplicates import near_duplicates
 from tasks_harbor.packages import write_package
 from tasks_harbor.splits import ALL, Splits, links_of, question_link, tasks_in
@@ -122,6 +123,7 @@ class Augmenter:
         closed = [task for name in ALL for task in tasks_in(getattr(self.splits, name)) if task.id not in still_open]
         # Stored links also speak for the held-out tasks of earlier runs.
         links = {link for link, name in self.splits.assigned.items() if name != "train"}
+        links |= {link for link, name in recognised(self.splits.assigned, variants).items() if name != "train"}
         links |= {link for task in closed for link in links_of(task)}
         methods = defaultdict(list)
         for task in (task for task in closed if task.method):

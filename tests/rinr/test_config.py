@@ -43,6 +43,12 @@ def test_a_bad_config_is_refused_with_the_remedy(tmp_path, text, message):
         load_config(path)
 
 
+def test_an_address_that_only_the_judge_completes_makes_no_augmenter():
+    shared = {"endpoint.url": "http://127.0.0.1:1/v1", "judge.model": "m"}
+    assert not load_config(None, shared).augmenter_endpoint()
+    assert load_config(None, shared | {"endpoint.model": "m"}).augmenter_endpoint()
+
+
 def test_the_docs_list_every_setting():
     documented = re.findall(r"^\| `([a-z_.]+)` \|", (ROOT / "docs/configuration.md").read_text(), re.MULTILINE)
     shared = {

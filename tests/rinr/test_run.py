@@ -13,6 +13,8 @@ import pytest
 from peft import AutoPeftModelForCausalLM
 
 from rinr.cli import main
+from rinr_core.errors import RinrError
+from rinr_core.models.local import LocalEngine
 from tasks_harbor.splits import tasks_in
 from tasks_harbor.trials import TrialRunner
 from tests.launching import assert_training_raises_the_reward
@@ -136,7 +138,8 @@ def test_the_gate_turns_a_ruined_model_away(finished, command, tmp_path):
 
 def test_rejection_sampling_alone_teaches_a_policy_what_it_sometimes_gets_right(command, tmp_path):
     half_trained = {"train__warm_start_updates": 30, "evolve__steps": 0, "train__updates": 5}
-    assert exit_code(command(first := tmp_path / "first", **half_trained)) == 0
+    first = tmp_path / "first"
+    assert exit_code(command(first, **half_trained)) == 0
     policy = first / "policies" / stages_of(first)["warm start"]["candidate"]["policy"]
     sampling = {
         "train__rejection_tasks": 120,
@@ -153,14 +156,22 @@ def test_rejection_sampling_alone_teaches_a_policy_what_it_sometimes_gets_right(
 
 def test_a_fully_tuned_model_of_another_architecture_learns_on_the_plain_path_and_says_so(command, tmp_path, capsys):
     model, run = save_tiny_model(tmp_path / "model", "gemma2"), tmp_path / "run"
-    settings = {"model__tuning": "full", "evolve__steps": 0, "train__warm_start_updates": 25, "train__updates": 1}
+    settings = {
+        "model__dtype": "bfloat16",
+        "model__tuning": "full",
+        "evolve__steps": 0,
+        "train__warm_start_updates": 25,
+        "train__updates": 1,
+    }
     assert exit_code(command(run, "--model", model, train__warm_start_batch=8, **settings)) == 0
     assert "takes the plain path" in capsys.readouterr().out
     summary = summary_of(run)
     assert summary["test"]["after"] > summary["test"]["before"] + 0.3
     assert "learning_rate: 5.0e-06" in (run / "config.yaml").read_text()
     assert exit_code(["export", str(run), "--out", str(tmp_path / "export")]) == 0
-    assert exit_code(command(tmp_path / "eval", "--model", tmp_path / "export", name="eval", cycles=None)) == 0
+    assert "a whole model in bfloat16" in capsys.readouterr().out  # which is what was tested
+    again = {"name": "eval", "cycles": None, "model__dtype": "bfloat16"}
+    assert exit_code(command(tmp_path / "eval", "--model", tmp_path / "export", **again)) == 0
     assert summary_of(tmp_path / "eval")["test"]["after"] == summary["test"]["after"]
 
 
@@ -215,6 +226,36 @@ def test_a_run_that_is_interrupted_and_killed_ends_where_an_unbroken_one_does(fi
     assert resumed["spent"]["rollouts"] <= unbroken["spent"]["rollouts"] + 16
 
 
+def test_someone_elses_splits_file_beside_a_harness_is_not_read(command, tmp_path):
+    (harness := tmp_path / "agents" / "harness").mkdir(parents=True)
+    (harness / "instructions.md").write_text("Be good.")
+    for folder in (harness, harness.parent, tmp_path):
+        (folder / "splits.json").write_text("[1, 2]")
+    assert exit_code(command(tmp_path / "run", "--harness", harness, "--dry-run")) == 0
+
+
+def test_a_sampler_that_is_lost_in_a_stage_leaves_a_checkpoint_to_go_on_from(finished, command, tmp_path, monkeypatch):
+    serve = LocalEngine.serve
+
+    def serve_until_the_third_update(engine, weights):
+        if weights and weights.name == "checkpoint-3":
+            raise RinrError("The server was given up.")
+        serve(engine, weights)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(LocalEngine, "serve", serve_until_the_third_update)
+        assert exit_code(command(tmp_path)) == 1
+    assert list(tmp_path.glob("checkpoints/*/checkpoint-3/update.json")) and exit_code(command(tmp_path)) == 0
+    assert summary_of(tmp_path)["cycles"] == summary_of(finished)["cycles"]
+
+
+def test_a_stage_that_diverges_ends_and_is_reported(command, tmp_path):
+    wild = {"train__warm_start_learning_rate": 1e30, "train__updates": 1, "evolve__steps": 0}
+    assert exit_code(command(tmp_path, **wild)) == 0
+    assert stages_of(tmp_path)["warm start"]["trained"]["alarm"]["kind"] == "diverged"
+    assert "Lower train.warm_start_learning_rate" in (tmp_path / "report.html").read_text()
+
+
 def test_a_dry_run_shows_the_plan_and_writes_nothing(finished, command, tmp_path, capsys):
     assert exit_code(command(tmp_path / "run", "--dry-run")) == 0
     bound = int(capsys.readouterr().out.split("At most")[1].split()[0].replace(",", ""))
@@ -260,4 +301,4 @@ def test_a_folder_that_holds_something_else_is_left_alone(finished, command, tab
 
 
 def test_the_launcher_raises_the_real_models_reward(tmp_path):
-    assert_training_raises_the_reward(tmp_path)
+    assert_training_raises_the_reward(tmp_path, "train.updates=4", "splits.dev=0.06")

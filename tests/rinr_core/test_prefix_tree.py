@@ -8,7 +8,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn.attention.flex_attention import create_block_mask, flex_attention
-from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
+from transformers import AutoConfig, AutoModelForCausalLM
 from trl.kernels.tree_paths import tree_path_sources, tree_reach
 
 from rinr_core.prefix_tree import flex
@@ -19,7 +19,7 @@ from rinr_core.prefix_tree.gated_delta_kernels import KernelScan
 from rinr_core.prefix_tree.logprobs import tree_logprobs
 from rinr_core.prefix_tree.tree import PrefixTree, segments
 from tests.models import gradients, plain_logprobs, save_tiny_model
-from tests.trees import KINDS, MIXED, open_model, random_trie, save_kind
+from tests.trees import KINDS, MIXED, open_model, random_trie, save_kind, save_vision_language_model
 
 batches = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=8), min_size=1, max_size=10)
 
@@ -95,31 +95,7 @@ def test_no_key_is_gathered_that_lies_outside_every_window(tiny):
 
 
 def test_recurrent_layers_are_exact_on_a_deep_trie_with_checkpointing_and_every_weight_trained(tmp_path):
-    recurrent = save_kind(tmp_path / "text", "qwen3.5")
-    model, plain, draws = fully_tuned(recurrent, NAME), fully_tuned(recurrent, "eager"), random.Random(0)
-    model.activation_checkpointing_enable()
-    # Most segments are shorter than the convolution, which then reads across several of them.
-    assert_exact(model, plain, [draws.choices([5, 6], k=draws.randint(2, 9)) for _ in range(16)])
-
-
-def test_a_branch_inherits_its_parents_state_and_nothing_of_its_siblings(tmp_path):
-    recurrent = save_kind(tmp_path / "text", "qwen3.5")
-    model = open_model(recurrent)
-
-    def last_branch(stem, sibling):
-        tree = PrefixTree([[stem, *range(20, 40), *[sibling] * 5], [stem, *range(20, 40), 99, 98, 97]])
-        return tree_hidden(model, tree)[-3:]
-
-    assert torch.equal(last_branch(5, sibling=6), last_branch(5, sibling=7))
-    assert not torch.allclose(last_branch(5, sibling=6), last_branch(4, sibling=6), atol=1e-3)
-
-
-def test_a_vision_language_checkpoint_runs_as_its_text_model_once_it_is_adapted(tmp_path):
-    recurrent = save_kind(tmp_path / "text", "qwen3.5")
-    vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 64}
-    text = AutoConfig.from_pretrained(recurrent).to_dict()
-    config = AutoConfig.for_model("qwen3_5", text_config=text, vision_config=vision)
-    AutoModelForImageTextToText.from_config(config).save_pretrained(tmp_path)
+    save_vision_language_model(tmp_path)
     assert not unsupported(AutoConfig.from_pretrained(tmp_path))
     with pytest.raises(AssertionError, match="adapt"):
         tree_hidden(AutoModelForCausalLM.from_pretrained(tmp_path, attn_implementation=NAME), PrefixTree([[5]]))

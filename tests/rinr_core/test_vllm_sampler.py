@@ -253,6 +253,16 @@ def test_another_replica_takes_over_from_one_that_dies_or_hangs(vllm_for, weight
     assert caplog.text.count("given up") == 2
 
 
+def test_weights_that_a_server_could_not_find_do_not_spoil_the_next(vllm_for, weights):
+    with serving() as server, vllm_for(server) as vllm:
+        server.replies["/v1/load_lora_adapter"] = 404, "No adapter found"
+        with pytest.raises(BadInput, match="cannot see"):
+            vllm.serve(weights(-2))
+        server.replies.clear()
+        vllm.serve(weights(-3))
+        assert logprobs(vllm) == {-3}
+
+
 def test_a_server_that_stays_hung_stops_the_run_after_its_retries(vllm_for):
     with serving() as server, vllm_for(server, seconds=0.5, retries=2) as vllm:
         server.is_hung = True

@@ -31,6 +31,7 @@ from tests.rl.batches import (
     weights_in,
 )
 from tests.support import make_task
+from tests.trees import save_vision_language_model
 
 STOCK = {"use_cpu": not torch.cuda.is_available(), "bf16": False, "save_strategy": "no", "disable_tqdm": True}
 A_ROW, A_GROUP, ALL = 1e-9, 0.00055, 1  # micro_batch_gb
@@ -168,14 +169,20 @@ def test_the_supervised_gradient_is_stock_trls(tiny, adapter, tmp_path):
     assert_same(fast, gradients_of(SFTTrainer(plain, args, train_dataset=data, processing_class=source.tokenizer)))
 
 
+def test_a_supervised_stage_of_one_update_changes_the_weights(tiny, adapter, tmp_path):
+    rows = list(map(Row, episodes(plain_copy(tiny, adapter))))
+    checkpoint, _ = train(job_for(adapter, tmp_path, supervised=True), source_of(tiny), rows)
+    assert not torch.equal(weights_in(checkpoint), weights_in(adapter))
+
+
 def test_an_ungraded_trial_is_not_a_zero(tiny, adapter, tmp_path):
     rows = rows_of(episodes(plain_copy(tiny, adapter)), [None, *[1.0] * 11])
     assert not ours(job_for(adapter, tmp_path), source_of(tiny), rows)[1].any()
 
 
 @pytest.mark.parametrize("tuning", ["lora", "full"])
-def test_every_update_reaches_the_sampler_and_a_resumed_run_is_an_unbroken_one(tiny, tmp_path, tuning):
-    source, figures = source_of(tiny, tuning=tuning), []
+def test_every_update_reaches_the_sampler_and_a_resumed_run_is_an_unbroken_one(tmp_path, tuning):
+    source, figures = source_of(save_vision_language_model(tmp_path / "model"), tuning=tuning), []
     policies = Policies(source, LocalEngine(source), tmp_path)
     tasks = [make_task(word) for word in ("cat", "dog", "owl") for _ in range(SIZE)]
 

@@ -10,6 +10,7 @@ from rinr_core.models.vllm.server import Server
 from rinr_core.models.vllm.settings import VllmSettings
 
 MEMORY_ALONE, MEMORY_SHARED = 0.9, 0.45
+MEMORY_BESIDE_FULL_TUNING = 0.25  # whose weights and optimiser stay on the GPU, at six times the server's weights
 CPU_CACHE_BYTES = 2 * 2**30
 LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)  # the only limits that vLLM takes
 
@@ -51,7 +52,8 @@ def gpu_servers(settings: VllmSettings, served: Served, logs: Path, trainers: in
         options, variables = _for_model(served)
         variables["CUDA_VISIBLE_DEVICES"] = visible.split(",")[gpu].strip() if visible else str(gpu)
         shared = gpu < trainers
-        options += ["--gpu-memory-utilization", str(settings.memory or (MEMORY_SHARED if shared else MEMORY_ALONE))]
+        share = MEMORY_ALONE if not shared else MEMORY_SHARED if served.lora_rank else MEMORY_BESIDE_FULL_TUNING
+        options += ["--gpu-memory-utilization", str(settings.memory or share)]
         if shared:
             options.append("--enable-sleep-mode")
             variables["VLLM_SERVER_DEV_MODE"] = "1"

@@ -71,6 +71,9 @@ class Replica:
     async def serve(self, weights: Weights | None) -> None:
         if not self._outage:
             self._outages = 0
+        if self._preparing and self._preparing.done():
+            self._preparing.exception()  # any concerned the last weights, whose folder may have gone since
+            self._preparing = None
         self.weights, self.is_ready = weights, False
         await self.prepare()
 

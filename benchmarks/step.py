@@ -32,7 +32,9 @@ CPU_CASES = [*SHAPES, "quickstart_step"]
 def shaped_step(name, folder):
     shape = SHAPES[name]
     mine = in_own_process(f"{name}, rinr", ours.step, shape, OUR_STEPS)
-    runs = [in_own_process(f"{name}, TRL {way}", stock.shaped_step, shape, TRL_STEPS, way) for way in ("sdpa", "eager")]
+    # Attention, and rows in a micro-batch. Long rows were quickest one at a time.
+    ways = [("sdpa", 1), ("eager", 1), *([] if shape.harness_tokens else [("eager", 2)])]
+    runs = [in_own_process(f"{name}, TRL {way}", stock.shaped_step, shape, TRL_STEPS, *way) for way in ways]
     theirs = {figure: min(run[figure] for run in runs) for figure in runs[0]}
     figures = compared(name, mine, theirs)
     if name == "harness_step":

@@ -61,7 +61,6 @@ class _OnTree:
     args: Any
     state: Any
     accelerator: Any
-    _metrics: Any
 
     rows_for: Callable[[int], Sequence[Row]]  # by the number of updates made; only the leader's is called
     figures: dict[str, float]  # of the last update

@@ -1,6 +1,7 @@
 """Small real models for the tests."""
 
 import torch
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
@@ -35,6 +36,13 @@ def save_tiny_model(folder, architecture="llama", **settings):
     config = AutoConfig.for_model(architecture, **{**sizes, **ids, "initializer_range": 0.15, **settings})
     torch.manual_seed(0)
     AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    return folder
+
+
+def with_lively_norms_and_biases(folder):
+    """As initialised they are ones and zeros, which would hide one that is left out or swapped."""
+    weights = load_file(file := folder / "model.safetensors")
+    save_file({name: w + 0.2 * torch.randn_like(w) * (w.ndim == 1) for name, w in weights.items()}, file)
     return folder
 
 

@@ -58,7 +58,7 @@ def train(source, model, prompts, steps, rewards, rollout_func=None, micro_batch
     return watch.best()
 
 
-def shaped_step(shape, steps, attention):
+def shaped_step(shape, steps, attention, micro_batch):
     tasks, length = [task for step in range(steps) for task in shape.tasks(step)], shape.completion_tokens
     prompts = [[{"role": m.role, "content": m.text} for m in shape.grounds.opening(shape.harness, t)] for t in tasks]
 
@@ -68,7 +68,9 @@ def shaped_step(shape, steps, attention):
 
     fixed = {"max_completion_length": length, "generation_kwargs": {"min_new_tokens": length}}
     model = model_of(shape.source, attention)
-    return train(shape.source, model, prompts, steps, rewards, cache_implementation="static", **fixed)
+    return train(
+        shape.source, model, prompts, steps, rewards, None, micro_batch, cache_implementation="static", **fixed
+    )
 
 
 def multi_turn_step(workload, attention):

@@ -1,4 +1,4 @@
-"""Frozen linear layers with their LoRA adapters, trained with less overhead than in PEFT's general code."""
+"""The frozen layers around LoRA adapters, with less overhead than the general code of PEFT and transformers."""
 
 from typing import Any
 
@@ -79,11 +79,31 @@ class _Adapted(torch.autograd.Function):
         return dx, None, d_narrow.T @ x, dy.T @ narrow
 
 
+class _FrozenNorm(torch.autograd.Function):
+    """An RMS norm in a few passes of the model's own precision. The stock one makes and keeps copies in fp32."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, norm: Any) -> Tensor:
+        length = torch.linalg.vector_norm(x, dim=-1, keepdim=True, dtype=torch.float32)
+        shrink = (length.square() / x.size(-1) + norm.variance_epsilon).rsqrt().to(x.dtype)
+        ctx.save_for_backward(unit := x * shrink, shrink, norm.weight)
+        return unit * norm.weight
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None]:
+        unit, shrink, weight = ctx.saved_tensors
+        d_unit = gradients[0] * weight
+        along = torch.linalg.vecdot(d_unit, unit)[..., None]
+        return d_unit.addcmul_(unit, along, value=-1 / unit.size(-1)).mul_(shrink), None
+
+
 def speed_up(model: Any) -> None:
     """Put these layers in place of the model's own forwards. Its parameters, and what it saves, stay PEFT's."""
     for layer in model.modules():
         if isinstance(layer, LoraLinear):
             layer.forward = AdaptedLinear(layer)
+        elif type(layer).__name__.endswith("RMSNorm") and hasattr(layer, "variance_epsilon"):  # Qwen3.5's differs
+            layer.forward = lambda x, norm=layer: _FrozenNorm.apply(x, norm)
     pack_head(model)
 
 

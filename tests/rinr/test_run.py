@@ -249,6 +249,13 @@ def test_a_sampler_that_is_lost_in_a_stage_leaves_a_checkpoint_to_go_on_from(fin
     assert summary_of(tmp_path)["cycles"] == summary_of(finished)["cycles"]
 
 
+def test_a_tracker_gets_each_updates_figures_and_keeps_them(command, tmp_path):
+    tracked = {"train__report_to": "[tensorboard]", "train__updates": 2, "train__warm_start_updates": 0}
+    assert exit_code(command(tmp_path, evolve__steps=0, **tracked)) == 0
+    events = b"".join(file.read_bytes() for file in (tmp_path / "tensorboard" / "1-grpo").iterdir())
+    assert events.count(b"train/reward") == events.count(b"train/grad_norm") == 2
+
+
 def test_a_stage_that_diverges_ends_and_is_reported(command, tmp_path):
     wild = {"train__warm_start_learning_rate": 1e30, "train__updates": 1, "evolve__steps": 0}
     assert exit_code(command(tmp_path, **wild)) == 0

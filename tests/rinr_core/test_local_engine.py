@@ -5,11 +5,17 @@ import asyncio
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
-from safetensors.torch import load_file, save_file
 
 from rinr_core.models.local import LocalEngine
 from rinr_core.models.protocols import Sampling
-from tests.models import plain_copy, plain_logprobs, save_random_adapter, save_tiny_model, source_of
+from tests.models import (
+    plain_copy,
+    plain_logprobs,
+    save_random_adapter,
+    save_tiny_model,
+    source_of,
+    with_lively_norms_and_biases,
+)
 from tests.trees import KINDS, random_trie, save_kind
 
 TEMPERATURE = 0.6
@@ -29,13 +35,6 @@ def gap(engine, plain, rows=6, tokens=12):
         expected = plain_logprobs(plain, prompt + ids, [False] * len(prompt) + [True] * len(ids), TEMPERATURE)
         gaps.append((expected.cpu() - torch.tensor(logprobs)).abs())
     return torch.cat(gaps)
-
-
-def with_lively_norms_and_biases(folder):
-    """As initialised they are ones and zeros, which would hide one that is left out or swapped."""
-    weights = load_file(file := folder / "model.safetensors")
-    save_file({name: w + 0.2 * torch.randn_like(w) * (w.ndim == 1) for name, w in weights.items()}, file)
-    return folder
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -17,7 +17,14 @@ from rl.processes import Diverged
 from rl.trainer import MAX_CORRECTION, Row, TreeGRPOTrainer, TreeSFTTrainer
 from tasks_harbor.grounds import Grounds
 from tasks_harbor.trials import TrialRunner
-from tests.models import gradients, plain_copy, save_random_adapter, save_tiny_model, source_of
+from tests.models import (
+    gradients,
+    plain_copy,
+    save_random_adapter,
+    save_tiny_model,
+    source_of,
+    with_lively_norms_and_biases,
+)
 from tests.rl.batches import (
     GROUPS,
     MOST_TOKENS,
@@ -145,13 +152,14 @@ def test_the_gradient_is_stock_trls_however_the_batch_is_cut(tiny, adapter, tmp_
 
 
 @pytest.mark.parametrize(
-    ("architecture", "tuning"), [("llama", "full"), ("gemma2", "full"), ("gemma2", "lora"), ("qwen3_moe", "full")]
+    ("architecture", "tuning"),
+    [("llama", "full"), ("qwen3", "lora"), ("gemma2", "full"), ("gemma2", "lora"), ("qwen3_moe", "full")],
 )
 def test_so_it_is_with_full_tuning_and_on_the_plain_path(architecture, tuning, tmp_path):
     small = {"gemma2": {"final_logit_softcapping": 2.0}, "qwen3_moe": {"num_experts": 4, "num_experts_per_tok": 2}}
     folder = save_tiny_model(tmp_path / "model", architecture, **small.get(architecture, {}))
-    source = source_of(folder, tuning=tuning)
-    assert source.on_tree == (architecture == "llama")
+    source = source_of(with_lively_norms_and_biases(folder), tuning=tuning)
+    assert source.on_tree == (architecture in ("llama", "qwen3"))
     start = save_random_adapter(source, tmp_path / "adapter") if tuning == "lora" else None
     plain, job = plain_copy(folder, start), job_for(start, tmp_path, **{**SEVERAL_PASSES, "learning_rate": 1e-4})
     tokens = episodes(plain)

@@ -19,7 +19,7 @@ class TrainSettings(Record):
     clip: float = Field(0.2, gt=0)
     clip_high: float | None = Field(None, gt=0)
     kl: float = Field(0.0, ge=0)
-    max_sampler_gap: float = Field(0.1, gt=0)
+    max_sampler_gap: float = Field(0.25, gt=0)
     rejection_tasks: int = Field(0, ge=0)
     rejection_epochs: int = Field(2, gt=0)
     warm_start_updates: int = Field(80, ge=0)

@@ -33,6 +33,8 @@ from rl.settings import TrainSettings
 
 IDLE = Tokens([0, 0], [False, True], [0.0, 0.0])  # what a process computes, and throws away, when it has no rows
 MAX_CORRECTION = 2.0  # of a token's weight, for the gap between sampler and trainer
+# Off the gap's sum. In bf16 one uncertain token can be off by 1, and be most of what a batch of short replies trains.
+ROUNDING_ALLOWANCE = 8.0
 
 
 class Row(NamedTuple):
@@ -314,7 +316,7 @@ class TreeGRPOTrainer(_OnTree, GRPOTrainer):
         if repeat or not count:
             return
         self.figures["sampler_gap"] = gap = total / count
-        if gap > self._job.settings.max_sampler_gap:
+        if (total - ROUNDING_ALLOWANCE) / count > self._job.settings.max_sampler_gap:
             raise RinrError(
                 f"The sampler's log-probabilities are {gap:.2g} from the trainer's on average, which is more than "
                 "train.max_sampler_gap, so this update was not made. Check that the sampler serves the same model, "

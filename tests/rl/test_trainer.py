@@ -223,6 +223,14 @@ def test_a_sampler_that_serves_other_weights_stops_the_run_before_the_update(tin
     assert not list(tmp_path.rglob("*.safetensors"))
 
 
+def test_one_badly_rounded_token_in_short_replies_does_not_stop_it(tiny, adapter, tmp_path):
+    rows, figures = rows_of(episodes(plain_copy(tiny, adapter)))[:SIZE], []
+    for tokens, _ in rows:
+        tokens.logprobs[-1] -= 1.5
+    assert train(job_for(adapter, tmp_path), source_of(tiny), rows, figures=figures).checkpoint
+    assert figures[0]["sampler_gap"] > 0.25
+
+
 @pytest.mark.parametrize("broken", ["loss", "gradient"])
 def test_what_is_not_finite_never_reaches_the_saved_weights(tiny, adapter, tmp_path, monkeypatch, broken):
     good = rows_of(episodes(plain_copy(tiny, adapter)))

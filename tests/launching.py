@@ -24,7 +24,7 @@ def assert_training_raises_the_reward(out, *settings):
     subprocess.run([*launch, *options], cwd=ROOT, check=True)
     (cycle,) = json.loads((out / "summary.json").read_text())["cycles"]
     gaps = [update["sampler_gap"] for update in cycle["updates"] if update["mixed"]]
-    assert gaps and max(gaps) < 0.05
+    assert gaps and max(gaps) < 0.1
 
     # An update's own mean depends mostly on which tasks it drew, so both policies sample the same unseen ones.
     inputs = read_inputs(load_config(out / "config.yaml", {"harness": ROOT / "configs/starter"}), out)

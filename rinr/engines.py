@@ -9,6 +9,5 @@ from rinr_core.models.vllm.settings import VllmSettings
 
 
 def vllm_engine(settings: VllmSettings, source: ModelSource, logs: Path) -> Vllm:
-    dtype, trainers = str(source.dtype).removeprefix("torch."), int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    context, rank = source.format.context, source.lora_rank
-    return Vllm(settings, source.base, source.config, dtype, context, rank, source.device, trainers, logs)
+    context, rank, trainers = source.format.context, source.lora_rank, int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return Vllm(settings, source.base, source.config, source.precision, context, rank, source.device, trainers, logs)

@@ -70,9 +70,8 @@ def best_of(group: Sequence[Trial]) -> list[Tokens]:
         and trial.trajectory.stop == "answered"
     ]
     highest = max((reward for reward, _ in passing), default=0)
-    return list({tuple(tokens.ids): tokens for reward, tokens in passing if reward == highest}.values())[
-        :KEPT_OF_A_GROUP
-    ]
+    distinct = {tuple(tokens.ids): tokens for reward, tokens in passing if reward == highest}
+    return list(distinct.values())[:KEPT_OF_A_GROUP]
 
 
 def _imitate(stage: OuterStage, episodes: Sequence[Tokens]) -> Trained:

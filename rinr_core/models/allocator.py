@@ -11,10 +11,8 @@ from rinr_core.errors import RinrError
 _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 MMAP_BYTES, TRIM_BYTES = 32 * 2**20, 2**31 - 1
-KEEPING_FREED_MEMORY = {
-    "MALLOC_MMAP_THRESHOLD_": str(MMAP_BYTES),
-    "MALLOC_TRIM_THRESHOLD_": str(TRIM_BYTES),
-}  # a child's
+# The same settings, for a child process.
+KEEPING_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(MMAP_BYTES), "MALLOC_TRIM_THRESHOLD_": str(TRIM_BYTES)}
 
 
 @contextmanager

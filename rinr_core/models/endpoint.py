@@ -23,6 +23,11 @@ Request = dict[str, Any]
 Answer = tuple[bool, str]  # whether the server took the request, and the reply or else the server's message
 
 
+def is_plain_address(url: str) -> bool:
+    """An address is written into run folders and bundles, so it must hold no credential."""
+    return url.startswith(("http://", "https://")) and "@" not in url and "?" not in url
+
+
 class EndpointSettings(Record):
     url: str | None = None
     model: str | None = None
@@ -37,8 +42,7 @@ class EndpointSettings(Record):
     @field_validator("url")
     @classmethod
     def _is_a_plain_address(cls, url: str | None) -> str | None:
-        if url and (not url.startswith(("http://", "https://")) or "@" in url or "?" in url):
-            # It is written into run folders and bundles, so it must hold no credential.
+        if url and not is_plain_address(url):
             raise ValueError("give an address such as http://127.0.0.1:8000/v1, and name the key's variable in key_env")
         return url
 

@@ -34,7 +34,11 @@ class ModelSource:
 
     @property
     def hardware(self) -> str:
-        return f"{self.device}, {str(self.dtype).removeprefix('torch.')}"
+        return f"{self.device}, {self.precision}"
+
+    @property
+    def precision(self) -> str:
+        return str(self.dtype).removeprefix("torch.")
 
     @property
     def fingerprint(self) -> str:

@@ -4,6 +4,7 @@ import hashlib
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -42,11 +43,11 @@ class Policies:
         return self.source.adapter if version == START else (self._folder / version).resolve()
 
     def policy(self, version: str) -> Policy:
-        return _Policy(digest(self._base_id, version), lambda: self._chat(self.weights(version)))
+        return _Policy(digest(self._base_id, version), partial(self._chat, self.weights(version)))
 
     def policy_in_training(self, weights: Path | None) -> Policy:
         """Its id does not name its weights, so it is for fresh rollouts only."""
-        return _Policy("in training", lambda: self._chat(weights))
+        return _Policy("in training", partial(self._chat, weights))
 
     def make_room(self) -> None:
         """Give the sampler's working memory to the trainer."""

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import Field, NonNegativeInt, field_validator
 
+from rinr_core.models.endpoint import is_plain_address
 from rinr_core.schema import Record
 
 
@@ -26,8 +27,7 @@ class VllmSettings(Record):
     @field_validator("urls")
     @classmethod
     def _are_plain_addresses(cls, urls: tuple[str, ...]) -> tuple[str, ...]:
-        # They are written into the run folder, so they must hold no credential.
-        if any(not url.startswith(("http://", "https://")) or "@" in url or "?" in url for url in urls):
+        if not all(map(is_plain_address, urls)):
             raise ValueError("give addresses such as http://127.0.0.1:8000, and name the key's variable in key_env")
         return tuple(dict.fromkeys(url.rstrip("/").removesuffix("/v1") for url in urls))
 

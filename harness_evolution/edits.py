@@ -62,7 +62,7 @@ def applied(edit: Edit, parent: Harness) -> Harness:
             if len(edit.skill.examples) > MAX_EXAMPLES or skill_chars(edit.skill) > MAX_SKILL_CHARS:
                 raise InvalidEdit(f"a skill holds at most {MAX_EXAMPLES} examples and {MAX_SKILL_CHARS} characters")
             skills[name] = edit.skill
-    candidate = Harness(instructions=instructions, skills=tuple(skills.values()))
+    candidate = Harness(instructions=instructions, skills=tuple(skills.values()), context=parent.context)
     if candidate == parent:
         raise InvalidEdit("it changes nothing")
     return candidate

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import yaml
 from pydantic import Field
 
 from harness_evolution.search import EvolveSettings
@@ -14,12 +13,12 @@ from rinr_core.agent.sandbox.protocol import SandboxSettings
 from rinr_core.agent.tools import Tools
 from rinr_core.budgets import Budget
 from rinr_core.errors import BadInput
-from rinr_core.files import read_text
 from rinr_core.models.endpoint import Endpoint, EndpointSettings
 from rinr_core.models.settings import ModelSettings
 from rinr_core.models.vllm.settings import VllmSettings
 from rinr_core.redaction import RedactionSettings
 from rinr_core.schema import Record, parse
+from rinr_core.yaml_files import parse_yaml, read_yaml
 from rl.curriculum.settings import CurriculumSettings
 from rl.settings import TrainSettings
 from rubrics.judge import Judge, JudgeSettings
@@ -69,19 +68,9 @@ class Config(Record):
         return Grounds(tools, self.agent, self.sandbox, Judge(judge, self.redact) if judge.url or judge.model else None)
 
 
-class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
-        """PyYAML would let a repeated key replace the first without a word."""
-        keys = [key.value for key, _ in node.value]
-        for at, (key, _) in enumerate(node.value):
-            if key.value in keys[:at]:
-                raise yaml.MarkedYAMLError(problem=f"'{key.value}' is given twice", problem_mark=key.start_mark)
-        return super().construct_mapping(node, deep)
-
-
 def load_config(path: Path | None = None, overrides: Mapping[str, Any] | None = None) -> Config:
     """`overrides` maps dotted keys, such as "train.updates", to values."""
-    data = _parse_yaml(read_text(path), path) if path else None
+    data = read_yaml(path) if path else None
     if not isinstance(data := {} if data is None else data, dict):
         raise BadInput(f"{path}: a config is a mapping of settings. To run on a table or on logs, pass --tasks.")
     data = {key: value for key, value in data.items() if value is not None}  # a section with all lines commented out
@@ -105,19 +94,9 @@ def parse_settings(settings: Iterable[str]) -> dict[str, Any]:
         if not equals:
             raise BadInput(f"--set {setting}: expected KEY=VALUE.")
         overrides[key.strip()] = (
-            _parse_yaml(value, f"--set {key}") if value == "null" or value[:1] in ("[", "{") else value
+            parse_yaml(value, f"--set {key}") if value == "null" or value[:1] in ("[", "{") else value
         )
     return overrides
-
-
-def _parse_yaml(text: str, where: object) -> Any:
-    try:
-        return yaml.load(text, _Loader)
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise BadInput(f"{where}{line}: not valid YAML: {error.problem}.") from error
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise BadInput(f"{where}: not valid YAML: {str(error).splitlines()[0]}.") from error
 
 
 def flattened(config: Config) -> dict[str, Any]:

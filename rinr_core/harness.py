@@ -7,6 +7,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator, Field, field_validator
 
+from rinr_core.agent.history import ContextSettings
 from rinr_core.files import clean_text, digest
 from rinr_core.records import Message
 from rinr_core.schema import Record
@@ -77,6 +78,7 @@ class Skill(Record):
 class Harness(Record):
     instructions: Text = "You are a careful assistant."
     skills: tuple[Skill, ...] = ()
+    context: ContextSettings = Field(ContextSettings(), exclude_if=lambda context: context == ContextSettings())
 
     @field_validator("skills")
     @classmethod

@@ -8,17 +8,21 @@ from typing import Any
 
 import yaml
 
+from rinr_core.agent.history import ContextSettings
 from rinr_core.errors import BadInput
 from rinr_core.files import new_folder, read_text
 from rinr_core.harness import EXAMPLE_HEADING, Harness, Skill
 from rinr_core.schema import parse
+from rinr_core.yaml_files import read_yaml
 
 SCOPE_KEYS = ("when", "unless")
+CONTEXT = "context.yaml"
 
 
 def files_of(harness: Harness) -> dict[str, str]:
     skills = {f"skills/{skill.name}/SKILL.md": _skill_text(skill) for skill in harness.skills}
-    return {"instructions.md": harness.instructions + "\n", **skills}
+    context = {CONTEXT: yaml.safe_dump(said)} if (said := harness.context.model_dump(exclude_defaults=True)) else {}
+    return {"instructions.md": harness.instructions + "\n", **context, **skills}
 
 
 def save_harness(harness: Harness, folder: Path) -> None:
@@ -32,7 +36,9 @@ def load_harness(folder: Path) -> Harness:
     if not (folder / "instructions.md").is_file():
         raise BadInput(f"{folder} is not a harness: it has no instructions.md.")
     skills = [_read_skill(path / "SKILL.md") for path in sorted(folder.glob("skills/[!.]*")) if path.is_dir()]
-    return parse(Harness, {"instructions": read_text(folder / "instructions.md"), "skills": skills}, folder)
+    context = parse(ContextSettings, read_yaml(path) or {}, path) if (path := folder / CONTEXT).exists() else {}
+    instructions = read_text(folder / "instructions.md")
+    return parse(Harness, {"instructions": instructions, "skills": skills, "context": context}, folder)
 
 
 def diff(old: Harness, new: Harness) -> str:

@@ -10,6 +10,7 @@ from shlex import quote
 from typing import Any, NamedTuple, TypeVar
 
 from rinr_core.agent.context import opening
+from rinr_core.agent.history import ContextSettings
 from rinr_core.agent.loop import Limits
 from rinr_core.agent.sandbox.code_tools import CodeTool, Interpreters
 from rinr_core.agent.sandbox.protocol import SandboxSettings
@@ -49,6 +50,13 @@ class Turn(NamedTuple):
     folder: Path | None = None  # the step's folder in its package, for the oracle
 
 
+class View(NamedTuple):
+    """A harness as one task meets it. Two harnesses with equal views of a task give the same trial."""
+
+    opening: tuple[Message, ...]
+    context: ContextSettings
+
+
 Agent = Callable[[Turn], Awaitable[Trajectory]]
 
 
@@ -70,6 +78,10 @@ class Grounds:
 
     def opening(self, harness: Harness, task: Task) -> tuple[Message, ...]:
         return opening(harness, self.tools_for(task), task.request, wants_short_answer(task))
+
+    def view(self, harness: Harness, task: Task) -> View:
+        # Context settings act on tool results, so they mean nothing to a task without tools.
+        return View(self.opening(harness, task), harness.context if self.tools_for(task) else ContextSettings())
 
     def most_tokens(self, task: Task) -> int:
         """That the policy and the judge generate in one attempt."""

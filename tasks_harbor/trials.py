@@ -34,6 +34,7 @@ class Attempted(Record):
 @dataclass
 class _Rollout:
     task: Task
+    harness: Harness
     opening: tuple[Message, ...]
     seed: int
     trajectory: Trajectory | None = None
@@ -52,24 +53,28 @@ class TrialRunner:
     def run_trials(
         self,
         policy: Policy,
-        harness: Harness,
+        harness: Harness | Sequence[Harness],
         tasks: Sequence[Task],
         seeds: Sequence[int] | None = None,
         *,
         temperature: float = 0.0,
         fresh: bool = False,
     ) -> list[Trial]:
-        """One trial for each task and its seed. `fresh` rollouts bypass the cache and come with their tokens."""
+        """One trial for each task, with its seed and, if there are several, its harness.
+
+        `fresh` rollouts bypass the cache and come with their tokens.
+        """
+        harnesses = [harness] * len(tasks) if isinstance(harness, Harness) else harness
         seeds = seeds if seeds and temperature else [0] * len(tasks)  # a greedy run is the same under any seed
         grounds = self.grounds
         setting = digest(policy.id, [tool.version for tool in grounds.tools.values()], grounds.limits, temperature)
         keys: list[str] = []
         rollouts: dict[str, _Rollout] = {}
-        for task, seed in zip(tasks, seeds, strict=True):
+        for task, seed, its_harness in zip(tasks, seeds, harnesses, strict=True):
             # The key holds the harness as this task sees it, so an edit costs nothing outside its scope.
-            seen = grounds.opening(harness, task)
+            seen = grounds.view(its_harness, task)
             keys.append(key := str(len(keys)) if fresh else digest(setting, seen, seed, *self._conditions(task)))
-            rollouts[key] = rollout = _Rollout(task, seen, seed)
+            rollouts[key] = rollout = _Rollout(task, its_harness, seen.opening, seed)
             if not fresh:
                 rollout.trajectory = self.cache.get(Trajectory, key)
                 rollout.grade = self.cache.get(Grade, key) if self._is_costly_to_grade(task) else None
@@ -87,21 +92,24 @@ class TrialRunner:
             batch = {key: rollouts[key] for key in missing[start : start + size]}
             self._roll_out(policy, list(batch.values()), temperature, start, len(missing))
             if not fresh:
-                self._remember(batch, policy, harness)
+                self._remember(batch, policy)
             ungraded += [rollout for rollout in batch.values() if not rollout.grade]
             if len(ungraded) > max(UNGRADED_ALLOWANCE, MAX_UNGRADED_SHARE * len(rollouts)):
                 count = f"{len(ungraded)} of {len(rollouts)}"
                 raise RinrError(f"{count} trials could not be graded. The last fault: {ungraded[-1].fault}")
         return [self._trial(task, rollouts[key]) for task, key in zip(tasks, keys, strict=True)]
 
-    def _remember(self, batch: Mapping[str, _Rollout], policy: Policy, harness: Harness) -> None:
-        whose, graded = {"policy": policy.id, "harness": harness.id}, {k: r.grade for k, r in batch.items() if r.grade}
+    def _remember(self, batch: Mapping[str, _Rollout], policy: Policy) -> None:
+        graded = {key: rollout.grade for key, rollout in batch.items() if rollout.grade}
         self.cache.put({key: rollout.trajectory for key, rollout in batch.items() if rollout.trajectory})
         self.cache.put({key: grade for key, grade in graded.items() if self._is_costly_to_grade(batch[key].task)})
         self.cache.put(
             {
-                k: Attempted(task=batch[k].task.id, opening=batch[k].opening, reward=g.reward, **whose)
-                for k, g in graded.items()
+                key: Attempted(
+                    task=r.task.id, policy=policy.id, harness=r.harness.id, opening=r.opening, reward=r.grade.reward
+                )
+                for key, r in batch.items()
+                if r.grade
             }
         )
 
@@ -132,7 +140,7 @@ class TrialRunner:
                 # A later step goes on in the same chat, so that the whole trial is one sequence to train on.
                 news, opened = [Message(role="user", text=turn.request)] if opened else rollout.opening, True
                 rollout.trajectory = await run_episode(
-                    chat, news, turn.tools, grounds.limits, temperature, rollout.seed
+                    chat, news, turn.tools, grounds.limits, temperature, rollout.seed, rollout.harness.context
                 )
                 rollout.tokens = chat.tokens
                 generated += rollout.trajectory.generated

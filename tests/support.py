@@ -58,6 +58,9 @@ class ScriptedChat:
     def __init__(self, policy):
         self.policy, self.messages = policy, []
 
+    def start_over(self):
+        self.messages = []
+
     async def reply(self, news, sampling, tools):
         self.messages += news
         self.policy.seen.append(list(self.messages))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pydantic import Field
 
 from rinr_core.agent.calls import Action, WrittenCall, parse_call
+from rinr_core.agent.history import ContextSettings
 from rinr_core.agent.tools import ToolError, Tools
 from rinr_core.files import seed_from
 from rinr_core.models.protocols import Chat, Reply, Sampling
@@ -26,7 +27,13 @@ class Limits(Record):
 
 
 async def run_episode(
-    chat: Chat, opening: Sequence[Message], tools: Tools, limits: Limits, temperature: float, seed: int
+    chat: Chat,
+    opening: Sequence[Message],
+    tools: Tools,
+    limits: Limits,
+    temperature: float,
+    seed: int,
+    context: ContextSettings = ContextSettings(),  # noqa: B008 (it is frozen)
 ) -> Trajectory:
     messages: list[Message] = []
     calls: list[Call] = []

@@ -38,6 +38,9 @@ class Chat(Protocol):
 
     async def reply(self, news: Sequence[Message], sampling: Sampling, tools: Tools) -> Reply: ...
 
+    def start_over(self) -> None:
+        """Forget the turns so far: the next news are a whole conversation, from its system message on."""
+
 
 class Policy(Protocol):
     """A chat model with fixed weights."""

@@ -27,6 +27,9 @@ class TokenChat:
         self._called = tuple(action.call.tool if action.call else "unknown" for action in reply.actions or ())
         return reply._replace(cut_by="context") if reply.cut_by and len(ids) == allowed < sampling.max_tokens else reply
 
+    def start_over(self) -> None:
+        self.tokens, self._called = Tokens(), ()
+
     def _show(self, news: Sequence[Message], tools: Tools) -> None:
         if ids := self.tokens.ids:
             shown = self._format.after_reply(tuple(news), ids[-1], self._called)

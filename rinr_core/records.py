@@ -5,6 +5,7 @@ import io
 import shutil
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
 
@@ -110,11 +111,26 @@ class Task(Record):
 
 @dataclass
 class Tokens:
-    """An episode exactly as the model saw and sampled it."""
+    """An episode exactly as the model saw and sampled it. Each compaction starts a sequence, after the one before."""
 
     ids: list[int] = field(default_factory=list)
     sampled: list[bool] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)  # 0 where not sampled
+    restarts: list[int] = field(default_factory=list)  # where each sequence but the first begins
+
+    @property
+    def in_view(self) -> list[int]:
+        """The last sequence, from which the model goes on."""
+        return self.ids[max(self.restarts, default=0) :]
+
+    @property
+    def sequences(self) -> list["Tokens"]:
+        """Those in which something was sampled."""
+        spans = [slice(*ends) for ends in pairwise([0, *self.restarts, len(self.ids)])]
+        return [Tokens(self.ids[at], self.sampled[at], self.logprobs[at]) for at in spans if any(self.sampled[at])]
+
+    def start_over(self) -> None:
+        self.restarts.append(len(self.ids))
 
     def append(self, ids: list[int], logprobs: list[float] | None = None) -> None:
         """Those that come with log-probabilities were sampled."""
@@ -124,10 +140,11 @@ class Tokens:
 
 
 class Trajectory(Record):
-    messages: tuple[Message, ...]  # the turns after the instruction
+    messages: tuple[Message, ...]  # the turns after the instruction, never compacted
     calls: tuple[Call, ...] = ()  # those that ran without an error
     stop: Stop = "answered"
     generated: int = 0
+    compactions: int = Field(0, exclude_if=lambda count: not count)
 
     @property
     def reply(self) -> str | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from rinr_core.errors import BudgetSpent
 from rinr_core.files import read_text, write_text
 from rinr_core.models.token_chat import written_tokens
-from rinr_core.records import Tokens, Trial
+from rinr_core.records import Task, Tokens, Trial
 from rinr_core.schema import Record
 from rl.fitting import Coach
 from rl.records import Alarm, Sampled, Trained, WarmStep
@@ -25,11 +25,17 @@ def warm_start(stage: OuterStage) -> Trained:
     """For when GRPO has nothing to climb."""
     settings, chat_format, grounds = stage.settings, stage.policies.source.format, stage.runner.grounds
     solved = [task for task in stage.tasks if task.solution]
-    episodes = [
-        written_tokens(chat_format, grounds.opening(stage.harness, task), task.solution, grounds.tools_for(task))
-        for task in schedule(solved, settings.warm_start_updates * settings.warm_start_batch, stage.seed)
-    ]
-    return _imitate(stage, [episode for episode in episodes if len(episode.ids) <= chat_format.context])
+
+    def written(task: Task) -> Tokens:
+        opening, context = grounds.view(stage.harness, task)
+        context = context.under(grounds.limits.max_result_chars)
+        return written_tokens(chat_format, opening, task.solution, grounds.tools_for(task), context)
+
+    def fits(episode: Tokens) -> bool:
+        return all(len(sequence.ids) <= chat_format.context for sequence in episode.sequences)
+
+    tasks = schedule(solved, settings.warm_start_updates * settings.warm_start_batch, stage.seed)
+    return _imitate(stage, list(filter(fits, map(written, tasks))))
 
 
 def rejection_sampling(stage: OuterStage) -> Trained:

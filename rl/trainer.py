@@ -25,20 +25,20 @@ from trl.trainer.utils import use_adapter
 from rinr_core.errors import BadInput, RinrError
 from rinr_core.models.linear import speed_up
 from rinr_core.models.loading import ModelSource
-from rinr_core.prefix_tree.logprobs import plain_logprobs, tree_logprobs
+from rinr_core.prefix_tree.logprobs import tree_logprobs
 from rinr_core.records import Tokens
 from rl.micro_batches import Budget, Plan, activation_memory, budgets, plan
 from rl.processes import Diverged, from_leader
+from rl.sequences import IDLE, computed_ids, one_by_one
 from rl.settings import TrainSettings
 
-IDLE = Tokens([0, 0], [False, True], [0.0, 0.0])  # what a process computes, and throws away, when it has no rows
 MAX_CORRECTION = 2.0  # of a token's weight, for the gap between sampler and trainer
 # Off the gap's sum. In bf16 one uncertain token can be off by 1, and be most of what a batch of short replies trains.
 ROUNDING_ALLOWANCE = 8.0
 
 
 class Row(NamedTuple):
-    tokens: Tokens  # empty if the trial is ungraded
+    tokens: Tokens  # a whole episode, which every loss takes as one sequence; empty if the trial is ungraded
     advantage: float = 1.0
 
 
@@ -103,10 +103,12 @@ class _OnTree:
         stock, temperature = network.forward, getattr(self.args, "temperature", 1.0)
 
         def forward(episodes: Callable[[], list[Tokens]]) -> tuple[Tensor, Tensor]:
-            ids, sampled = zip(*((tokens.ids, tokens.sampled) for tokens in episodes()), strict=True)
+            sequences = [sequence for tokens in episodes() for sequence in tokens.sequences]
             if self._source.on_tree:
-                return tree_logprobs(network, ids, sampled, temperature)
-            return plain_logprobs(stock, network.device, ids, sampled, temperature)
+                return tree_logprobs(network, [s.ids for s in sequences], [s.sampled for s in sequences], temperature)
+            # ZeRO-3 gathers the weights in each forward pass, so all processes must make equally many.
+            calls = max(len(row.tokens.restarts) + 1 for row in self._rows) if self.zero_stage == 3 else 1
+            return one_by_one(stock, network.device, sequences, temperature, calls)
 
         network.forward = forward
 
@@ -148,7 +150,7 @@ class _OnTree:
             self._budgets = budgets(source.config.get_text_config(), source.dtype, memory, settings)
         # With a KL term, even a row with no advantage has a gradient.
         due = {
-            at: row.tokens.ids
+            at: computed_ids(row.tokens, source.on_tree)
             for at, row in enumerate(rows)
             if any(row.tokens.sampled) and (row.advantage or settings.kl)
         }

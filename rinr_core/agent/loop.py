@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pydantic import Field
 
 from rinr_core.agent.calls import Action, WrittenCall, parse_call
-from rinr_core.agent.history import ContextSettings
+from rinr_core.agent.history import ContextSettings, Past, seen
 from rinr_core.agent.tools import ToolError, Tools
 from rinr_core.files import seed_from
 from rinr_core.models.protocols import Chat, Reply, Sampling
@@ -34,28 +34,40 @@ async def run_episode(
     temperature: float,
     seed: int,
     context: ContextSettings = ContextSettings(),  # noqa: B008 (it is frozen)
+    past: Past | None = None,
 ) -> Trajectory:
+    """To go on in a chat, give the next request as `opening`, and each time the same `past`, which starts empty."""
     messages: list[Message] = []
     calls: list[Call] = []
-    generated = 0
+    generated = compactions = 0
+    context, past = context.under(limits.max_result_chars), [] if past is None else past
+    _add_request(past, opening)
 
     async def take_turns() -> Stop:
-        nonlocal generated
+        nonlocal generated, compactions
         news = opening
         for turn in range(1, limits.max_turns + 1):
+            if (view := seen(past, context, tools)).starts_over:
+                chat.start_over()
+                news, compactions = view.messages, compactions + 1
             reply = await chat.reply(news, Sampling(limits.max_turn_tokens, temperature, seed_from(seed, turn)), tools)
             generated += reply.generated
+            past.append([])
             actions = _actions_of(reply, tools)
             if not actions or turn == limits.max_turns:
                 break
             news = [await act(action) for action in actions]
-        messages.append(Message(role="assistant", text=reply.text))
+        record(Message(role="assistant", text=reply.text))
         return reply.cut_by or ("turns" if actions else "answered")
 
     async def act(action: Action) -> Message:
-        messages.append(Message(role="assistant", text=action.text))
-        messages.append(Message(role="tool", text=_shortened(await observe(action.call), limits.max_result_chars)))
-        return messages[-1]
+        record(Message(role="assistant", text=action.text))
+        record(result := context.kept_of(await observe(action.call)))
+        return result
+
+    def record(message: Message) -> None:
+        messages.append(message)
+        past[-1].append(message)
 
     async def observe(written: WrittenCall | None) -> str:
         """A bad call is the policy's doing, so it is an observation and never an exception."""
@@ -76,7 +88,17 @@ async def run_episode(
             stop = await take_turns()
     except TimeoutError:
         stop = "time"
-    return Trajectory(messages=tuple(messages), calls=tuple(calls), stop=stop, generated=generated)
+    return Trajectory(
+        messages=tuple(messages), calls=tuple(calls), stop=stop, generated=generated, compactions=compactions
+    )
+
+
+def _add_request(past: Past, request: Sequence[Message]) -> None:
+    if not past:
+        past.append([])
+    elif past[-1][-1].role != "assistant":  # time ran out during a reply, and some templates need roles to alternate
+        past.append([Message(role="assistant", text="")])
+    past[-1] += request
 
 
 def _actions_of(reply: Reply, tools: Tools) -> Sequence[Action]:
@@ -85,7 +107,3 @@ def _actions_of(reply: Reply, tools: Tools) -> Sequence[Action]:
     if reply.actions is not None:
         return reply.actions
     return [Action(reply.text, call)] if (call := parse_call(reply.text, tools)) else ()
-
-
-def _shortened(text: str, limit: int) -> str:
-    return text if len(text) <= limit else f"{text[:limit]} [{len(text) - limit} more characters]"

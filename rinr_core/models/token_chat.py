@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from rinr_core.agent.history import ContextSettings, seen
 from rinr_core.agent.tools import NO_TOOLS, Tools
 from rinr_core.models.chat_format import ChatFormat
 from rinr_core.models.protocols import Reply, Sampling, TokenSampler
@@ -17,7 +18,7 @@ class TokenChat:
 
     async def reply(self, news: Sequence[Message], sampling: Sampling, tools: Tools = NO_TOOLS) -> Reply:
         self._show(news, tools)
-        prompt, stop_ids = self.tokens.ids, self._format.stop_ids
+        prompt, stop_ids = self.tokens.in_view, self._format.stop_ids
         allowed = min(sampling.max_tokens, self._format.context - len(prompt))
         if not allowed:
             return Reply("", 0, "context")
@@ -28,10 +29,10 @@ class TokenChat:
         return reply._replace(cut_by="context") if reply.cut_by and len(ids) == allowed < sampling.max_tokens else reply
 
     def start_over(self) -> None:
-        self.tokens, self._called = Tokens(), ()
+        self.tokens.start_over()
 
     def _show(self, news: Sequence[Message], tools: Tools) -> None:
-        if ids := self.tokens.ids:
+        if ids := self.tokens.in_view:
             shown = self._format.after_reply(tuple(news), ids[-1], self._called)
         else:
             shown = self._format.opening(news, tools)
@@ -39,16 +40,26 @@ class TokenChat:
 
 
 def written_tokens(
-    chat_format: ChatFormat, opening: Sequence[Message], solution: Sequence[Message], tools: Tools
+    chat_format: ChatFormat,
+    opening: Sequence[Message],
+    solution: Sequence[Message],
+    tools: Tools,
+    context: ContextSettings = ContextSettings(),  # noqa: B008 (it is frozen)
 ) -> Tokens:
     """The tokens of an episode in which the policy would have said just what a worked solution says."""
-    tokens = Tokens()
+    tokens, past = Tokens(), [list(opening)]
     called: tuple[str, ...] = ()
     tokens.append(chat_format.opening(opening, tools))
     for at, message in enumerate(solution):
         if message.role != "assistant":
-            tokens.append(chat_format.after_reply((message,), tokens.ids[-1], called))
+            past[-1].append(shown := context.kept_of(message.text) if message.role == "tool" else message)
+            if (view := seen(past, context, tools)).starts_over:
+                tokens.start_over()
+                tokens.append(chat_format.opening(view.messages, tools))
+            else:
+                tokens.append(chat_format.after_reply((shown,), tokens.ids[-1], called))
             continue
+        past.append([message])
         # A solution has no thoughts, and to train on that would teach the model not to think.
         tokens.append(chat_format.no_thought(tokens.ids))
         has_result = at + 1 < len(solution) and solution[at + 1].role == "tool"

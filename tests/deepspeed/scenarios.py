@@ -10,7 +10,7 @@ import torch
 from rl import fitting, trainer
 from rl.trainer import Row
 from tests.models import plain_copy, source_of
-from tests.rl.batches import episodes, job_for, rows_of, train
+from tests.rl.batches import compacted_episodes, job_for, rows_of, train
 
 A_ROW = {"micro_batch_gb": 1e-9}
 # name: architecture, model settings, train settings
@@ -38,7 +38,7 @@ def with_plain_descent(arguments):
 def batches_for(models, name):
     """The second batch has one row to train, so that the second process has none; the third has none at all."""
     folder, start = models / SCENARIOS[name][0] / "model", start_of(models, name)
-    tokens = episodes(plain_copy(folder, None if start == folder else start).cpu())
+    tokens = compacted_episodes(plain_copy(folder, None if start == folder else start).cpu())
     return [rows_of(tokens), [Row(tokens[0])], rows_of(tokens, [None] * len(tokens))]
 
 

@@ -66,7 +66,7 @@ def test_calls_chain_and_the_last_reply_is_the_answer():
         ("leave()", "Error: goodbye"),
         ("echo(007)", "007"),
         ("later()", '{"a": 1}'),
-        (f"echo({'a' * 150})", "a" * 100 + " [50 more characters]"),
+        (f"echo({'a' * 150})", f"{'a' * 50} [50 characters cut] {'a' * 50}"),
     ],
 )
 def test_what_the_policy_sees_of_a_call(call, observation):

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from rinr_core.agent.calls import parse_call
 from rinr_core.agent.context import opening
+from rinr_core.agent.history import ContextSettings
 from rinr_core.agent.loop import Limits, run_episode
 from rinr_core.agent.sandbox.code_tools import CodeTool
 from rinr_core.agent.sandbox.protocol import SandboxSettings
@@ -19,6 +20,7 @@ from rinr_core.models.chat_format import ChatFormat
 from rinr_core.models.settings import ModelSettings
 from rinr_core.models.token_chat import TokenChat, written_tokens
 from rinr_core.records import Message
+from tests import talkative
 from tests.support import Recital
 from tests.templates import NOT_SPECIAL, tokenizer_of
 
@@ -218,6 +220,43 @@ def test_a_solution_gets_the_tokens_that_calling_natively_would(family):
     _, tokens, _ = episode(format_of(family), SYNTAX[family]("add", a=2, b=3), "Answer: 5")
     written = written_tokens(format_of(family), OPENING, SOLUTION, TOOLS)
     assert (written.ids, written.sampled) == (tokens.ids, tokens.sampled)
+
+
+def read_pages(chat_format, replies, context=talkative.COMPACTING):
+    chat = TokenChat(sampler := Recital(*(ids_of(chat_format, reply) for reply in replies)), chat_format)
+    limits = Limits(max_turn_tokens=999)
+    asyncio.run(run_episode(chat, OPENING[-1:], talkative.TOOLS, limits, 1.0, 0, context))
+    return chat.tokens, sampler.prompts
+
+
+@pytest.mark.parametrize("family", ["smollm2", "gemma3", *SYNTAX])
+def test_a_solution_is_cut_and_compacted_as_the_policys_own_episode_is(family):
+    context = ContextSettings(result_chars=700, compact_after_chars=200)
+    call = SYNTAX.get(family, lambda name, number: f"{name}({number})")
+    tokens, prompts = read_pages(format_of(family), [*(call("page", number=n) for n in range(4)), "Done"], context)
+    written = written_tokens(format_of(family), OPENING[-1:], talkative.reading(4), talkative.TOOLS, context)
+    assert (written.ids, written.sampled, written.restarts) == (tokens.ids, tokens.sampled, tokens.restarts)
+    first, second = tokens.sequences
+    assert [s.ids[: len(prompt)] for s, prompt in zip([first] * 3 + [second] * 2, prompts, strict=True)] == prompts
+
+
+@pytest.mark.parametrize(("family", "opener"), [("qwen3", "<think>\n"), ("qwen3_5_think", "")])
+def test_a_compaction_drops_thoughts_and_keeps_all_results_of_the_latest_reply(family, opener):
+    chat_format, call = format_of(family, thinking=True), SYNTAX[family]
+    said = ["\n".join(call("page", number=n) for n in numbers) for numbers in ([0, 1], [2, 3], [4, 5])]
+    replies = [f"{opener}Hmm.\n</think>\n\n{reply}" for reply in [*said, "Done"]]
+    tokens, prompts = read_pages(chat_format, replies)
+    last = chat_format.tokenizer.decode(prompts[-1])
+    assert [talkative.page(n) in last for n in range(6)] == [False] * 4 + [True] * 2
+    assert all(call("page", number=n) in last for n in range(6)) and "Hmm" not in last
+    assert trained(tokens) == [i for reply in replies for i in ids_of(chat_format, reply)]
+
+
+def test_a_compacted_episode_may_be_longer_than_the_context():
+    replies = [*(f"page({n})" for n in range(4)), "Done"]
+    room = len(read_pages(format_of("smollm2"), replies, ContextSettings())[1][3])
+    tokens, prompts = read_pages(ChatFormat(tokenizer_of("smollm2"), [], room), replies)
+    assert len(prompts) == len(replies) and len(tokens.ids) > room
 
 
 @pytest.mark.parametrize("family", ["qwen3", "qwen3_5_think"])

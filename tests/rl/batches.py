@@ -12,6 +12,7 @@ from rl.trainer import Job, Row
 from tests.models import plain_logprobs
 
 GROUPS, SIZE, TEMPERATURE, MOST_TOKENS = 3, 4, 0.6, 11
+OPENING = [8] + [9] * 19
 REWARDS = [1.0, 0.0, 0.5, 0.0, 1.0, 1.0, 1.0, 1.0, 0.0, None, 1.0, 0.2]
 
 
@@ -19,7 +20,7 @@ def episodes(sampler, noise=0.0):
     """Uneven lengths, a tool result in the middle, and duplicates, with the log-probabilities of a plain model."""
     rows, draws = [], torch.Generator().manual_seed(0)
     for row in range(GROUPS * SIZE):
-        parts = [[9] * 20 + [10 + row // SIZE] * (3 + row // SIZE), [30, 31 + row % 2], [40] * 3, [50] * (1 + row % 3)]
+        parts = [OPENING + [10 + row // SIZE] * (3 + row // SIZE), [30, 31 + row % 2], [40] * 3, [50] * (1 + row % 3)]
         ids, sampled = (
             [i for part in parts for i in part],
             [bool(at % 2) for at, part in enumerate(parts) for _ in part],
@@ -30,6 +31,21 @@ def episodes(sampler, noise=0.0):
         rows.append(
             Tokens(ids, sampled, torch.zeros(len(ids)).masked_scatter(torch.tensor(sampled), logprobs).tolist())
         )
+    return rows
+
+
+def compacted_episodes(sampler, noise=0.0):
+    """Of one, two or three sequences. Some end in one that overflowed the context, where nothing was sampled."""
+    parts, rows = episodes(sampler, noise), []
+    for row in range(len(parts)):
+        whole = [parts[row], parts[row - 5], parts[row - 7]][: 1 + row % 3]
+        whole += [Tokens(OPENING, [False] * len(OPENING), [0.0] * len(OPENING))] * (row % 4 == 1)
+        rows.append(tokens := Tokens())
+        for part in whole:
+            if tokens.ids:
+                tokens.start_over()
+            for i, sampled, logprob in zip(part.ids, part.sampled, part.logprobs, strict=True):
+                tokens.append([i], [logprob] if sampled else None)
     return rows
 
 

@@ -2,7 +2,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rinr_core.prefix_tree.tree import PrefixTree
+from rinr_core.records import Tokens
 from rl.micro_batches import Budget, plan
+from rl.sequences import computed_ids
 
 batches = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=8), max_size=10)
 
@@ -24,6 +26,15 @@ def test_every_row_comes_once_within_the_budget_and_every_process_makes_every_ro
     for sequences in ([rows[row] for row in part] for part in parts_of(planned) if part):
         alike = len(set(map(tuple, sequences))) == 1
         assert alike or (shared and len(PrefixTree(sequences)) <= limit)
+
+
+def test_a_compacted_episode_takes_the_room_of_its_tree():
+    episode = Tokens()
+    for turns in ([1, 2, 3], [4, 5]):
+        episode.append([0] * 10)
+        episode.append(turns, [0.0] * len(turns))
+        episode.start_over()
+    assert [len(computed_ids(episode, shared)) for shared in (True, False)] == [15, 25]
 
 
 def test_cuts_fall_between_groups_even_where_more_rows_would_fit():

@@ -1,6 +1,8 @@
 """The tree trainers take the steps that TRL's own take."""
 
+import asyncio
 import math
+from itertools import pairwise
 
 import pytest
 import torch
@@ -8,11 +10,12 @@ from datasets import Dataset
 from transformers import TrainerCallback
 from trl import GRPOConfig, GRPOTrainer, SFTConfig, SFTTrainer
 
-from rinr_core.agent.loop import Limits
+from rinr_core.agent.loop import Limits, run_episode
 from rinr_core.errors import RinrError
 from rinr_core.harness import Harness
 from rinr_core.models.local import LocalEngine
 from rinr_core.models.policies import Policies
+from rinr_core.records import Message
 from rl.processes import Diverged
 from rl.trainer import MAX_CORRECTION, Row, TreeGRPOTrainer, TreeSFTTrainer
 from tasks_harbor.grounds import Grounds
@@ -20,6 +23,7 @@ from tasks_harbor.trials import TrialRunner
 from tests.models import (
     gradients,
     plain_copy,
+    plain_logprobs,
     save_random_adapter,
     save_tiny_model,
     source_of,
@@ -28,9 +32,11 @@ from tests.models import (
 from tests.rl.batches import (
     GROUPS,
     MOST_TOKENS,
+    OPENING,
     REWARDS,
     SIZE,
     TEMPERATURE,
+    compacted_episodes,
     episodes,
     job_for,
     rows_of,
@@ -38,6 +44,7 @@ from tests.rl.batches import (
     weights_in,
 )
 from tests.support import make_task
+from tests.talkative import COMPACTING, TOOLS
 from tests.trees import save_vision_language_model
 
 STOCK = {"use_cpu": not torch.cuda.is_available(), "bf16": False, "save_strategy": "no", "disable_tqdm": True}
@@ -69,6 +76,15 @@ def ours(job, source, rows):
     return trainer.args, gradients_of(trainer)
 
 
+def each_sequence_alone(model, ids):
+    """The log-probability of every id, in a row of sequences that each begin with OPENING."""
+    starts = [at for at, i in enumerate(ids) if i == OPENING[0]]
+    found = torch.zeros(len(ids), device=model.device)
+    for start, end in pairwise([*starts, len(ids)]):
+        found[start + 1 : end] = plain_logprobs(model, ids[start:end], [True] * (end - start), TEMPERATURE)
+    return found
+
+
 def stock_grpo(model, source, tokens, like, folder, settings):
     """With the whole batch at once, and TRL's own advantages, reference and correction for the sampler's gap."""
     starts = [row.sampled.index(True) for row in tokens]
@@ -88,6 +104,12 @@ def stock_grpo(model, source, tokens, like, folder, settings):
             loss = super()._compute_loss(*arguments)
             self.use_vllm = False
             return loss
+
+        def _get_per_token_logps_and_entropies(self, model, ids, mask, kept, *more, **options):
+            if not any(row.restarts for row in tokens):
+                return super()._get_per_token_logps_and_entropies(model, ids, mask, kept, *more, **options)
+            logprobs = torch.stack([each_sequence_alone(model, row.tolist())[-kept:] for row in ids])
+            return logprobs, torch.zeros_like(logprobs), None
 
     schedule = ("max_steps", "learning_rate", "lr_scheduler_type", "lr_scheduler_kwargs", "warmup_steps")
     args = GRPOConfig(
@@ -167,10 +189,37 @@ def test_so_it_is_with_full_tuning_and_on_the_plain_path(architecture, tuning, t
     assert_same(fast, stock_grpo(plain, source, tokens, args, tmp_path / "stock", job.settings))
 
 
+@pytest.mark.parametrize(
+    ("architecture", "loss", "ratio"), [("llama", "grpo", "sequence"), ("gemma2", "vespo", "token")]
+)
+def test_a_compacted_episode_is_one_sequence_to_the_loss(architecture, loss, ratio, tmp_path):
+    source = source_of(folder := save_tiny_model(tmp_path / "model", architecture))
+    plain = plain_copy(folder, start := save_random_adapter(source, tmp_path / "adapter"))
+    job = job_for(start, tmp_path, **SEVERAL_PASSES, loss=loss, ratio=ratio)
+    tokens = compacted_episodes(plain, noise=0.1)
+    args, fast = ours(job, source, rows_of(tokens))
+    assert_same(fast, stock_grpo(plain, source, tokens, args, tmp_path / "stock", job.settings))
+
+
+def test_the_trainer_agrees_with_the_sampler_across_a_compaction(tiny, tmp_path):
+    source, figures = source_of(tiny), []
+    chat = Policies(source, LocalEngine(source), tmp_path).policy_in_training(None).chat()
+    sample = chat.reply
+
+    async def always_calling(*arguments):
+        return (await sample(*arguments))._replace(text="page(1)", cut_by=None)
+
+    chat.reply, request = always_calling, [Message(role="user", text="cat")]
+    asyncio.run(run_episode(chat, request, TOOLS, Limits(max_turn_tokens=5), TEMPERATURE, 0, COMPACTING))
+    train(job_for(None, tmp_path), source, [Row(chat.tokens)], figures=figures)
+    assert len(chat.tokens.sequences) == 3 and figures[0]["sampler_gap"] < 1e-4
+
+
 def test_the_supervised_gradient_is_stock_trls(tiny, adapter, tmp_path):
     source, plain = source_of(tiny), plain_copy(tiny, adapter)
-    tokens = episodes(plain)
-    _, fast = ours(job_for(adapter, tmp_path, supervised=True, micro_batch_gb=A_GROUP), source, list(map(Row, tokens)))
+    rows = list(map(Row, compacted_episodes(plain)))
+    _, fast = ours(job_for(adapter, tmp_path, supervised=True, micro_batch_gb=A_GROUP), source, rows)
+    tokens = [sequence for row in rows for sequence in row.tokens.sequences]
     labels = [[i if sampled else -100 for i, sampled in zip(t.ids, t.sampled, strict=True)] for t in tokens]
     data = Dataset.from_dict({"input_ids": [t.ids for t in tokens], "labels": labels})
     args = SFTConfig(str(tmp_path / "stock"), **STOCK, max_steps=1, per_device_train_batch_size=len(tokens))

@@ -2,43 +2,88 @@
 
 import difflib
 import re
-import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import yaml
 
 from rinr_core.agent.history import ContextSettings
 from rinr_core.errors import BadInput
 from rinr_core.files import new_folder, read_text
-from rinr_core.harness import EXAMPLE_HEADING, Harness, Skill
+from rinr_core.harness import Harness, Scope, Skill
 from rinr_core.schema import parse
+from rinr_core.skill_files import (
+    BY_DESCRIPTION,
+    SKILL_FILE,
+    Notes,
+    is_own,
+    read_skill,
+    save_skill,
+    skill_file_in,
+    skill_files_under,
+    skill_text,
+    slug,
+    with_files,
+)
 from rinr_core.yaml_files import read_yaml
 
-SCOPE_KEYS = ("when", "unless")
-CONTEXT = "context.yaml"
+INSTRUCTIONS, CONTEXT = "instructions.md", "context.yaml"
 
 
 def files_of(harness: Harness) -> dict[str, str]:
-    skills = {f"skills/{skill.name}/SKILL.md": _skill_text(skill) for skill in harness.skills}
-    context = {CONTEXT: yaml.safe_dump(said)} if (said := harness.context.model_dump(exclude_defaults=True)) else {}
-    return {"instructions.md": harness.instructions + "\n", **context, **skills}
+    """All but the skills' bundled files."""
+    skills = {f"skills/{skill.name}/{SKILL_FILE}": skill_text(skill) for skill in harness.skills}
+    return _beside_skills(harness) | skills
 
 
-def save_harness(harness: Harness, folder: Path) -> None:
+def save_harness(harness: Harness, folder: Path, skills_in: str = "skills") -> None:
     with new_folder(folder) as partial:
-        for name, text in files_of(harness).items():
-            (partial / name).parent.mkdir(parents=True, exist_ok=True)
+        for name, text in _beside_skills(harness).items():
             (partial / name).write_text(text, encoding="utf-8")
+        for skill in harness.skills:
+            save_skill(skill, partial / skills_in / skill.name)
 
 
 def load_harness(folder: Path) -> Harness:
-    if not (folder / "instructions.md").is_file():
-        raise BadInput(f"{folder} is not a harness: it has no instructions.md.")
-    skills = [_read_skill(path / "SKILL.md") for path in sorted(folder.glob("skills/[!.]*")) if path.is_dir()]
-    context = parse(ContextSettings, read_yaml(path) or {}, path) if (path := folder / CONTEXT).exists() else {}
-    instructions = read_text(folder / "instructions.md")
-    return parse(Harness, {"instructions": instructions, "skills": skills, "context": context}, folder)
+    """Its skills are under skills/, or beside instructions.md as in an export of them."""
+    if not (folder / INSTRUCTIONS).is_file():
+        raise BadInput(
+            f"{folder} is not a harness: it has no {INSTRUCTIONS}. If it holds skills, make one of them with "
+            f"`rinr skills import {folder} --out HARNESS`."
+        )
+    notes = Notes(strict=True)
+
+    def read(unscoped: Scope) -> Harness:
+        places = [place for place in sorted(folder.glob("[!.]*")) if place.is_dir() and skill_file_in(place)]
+        if folder / "skills" not in places:
+            places += [place for place in sorted(folder.glob("skills/[!.]*")) if place.is_dir()]
+        paths = [skill_file_in(place) or place / SKILL_FILE for place in places if is_own(place, folder, notes)]
+        own = [path for path in paths if is_own(path, path.parent, notes)]
+        return _around([with_files(read_skill(path, notes, unscoped), path, notes) for path in own], folder)
+
+    with _naming_the_file():
+        # Runs used to store a skill for every request with no scope. Their folders are named by the harness's id.
+        if re.fullmatch("[0-9a-f]{16}", name := folder.resolve().name) and (stored := read(Scope())).id == name:
+            return stored
+        return read(BY_DESCRIPTION)
+
+
+def import_skills(paths: Sequence[Path], start: Harness | None, notes: Notes) -> Harness:
+    """Add the skills in these folders and files to `start`, or else to the first instructions found among them."""
+    with _naming_the_file():
+        found = [skill for path in paths for skill in _skills_at(path, notes)]
+    for path in paths:
+        if (path / INSTRUCTIONS).is_file() and not skill_file_in(path) and is_own(path / INSTRUCTIONS, path, notes):
+            notes.lines.append(f"{path / INSTRUCTIONS} is {'left out' if start else 'taken as the instructions'}.")
+            start = start or _around([], path)
+    start = start or Harness()
+    known: dict[str, tuple[object, Skill]] = {skill.name: ("the starting harness", skill) for skill in start.skills}
+    for path, skill in found:
+        first, other = known.setdefault(skill.name, (path, skill))
+        if other != skill:
+            raise BadInput(f"{first} and {path} have different skills named {skill.name}. Rename one.")
+    return Harness.model_validate(dict(start) | {"skills": [skill for _, skill in known.values()]})
 
 
 def diff(old: Harness, new: Harness) -> str:
@@ -50,45 +95,35 @@ def diff(old: Harness, new: Harness) -> str:
     return "\n".join(lines)
 
 
-def _skill_text(skill: Skill) -> str:
-    front: dict[str, Any] = {"name": skill.name, "description": skill.description}
-    # The specification allows only strings as metadata.
-    if scope := {key: ", ".join(terms) for key in SCOPE_KEYS if (terms := getattr(skill.scope, key))}:
-        front["metadata"] = scope
-    parts = [f"---\n{yaml.safe_dump(front, sort_keys=False, allow_unicode=True, width=sys.maxsize)}---", skill.guidance]
-    for example in skill.examples:
-        parts.append(EXAMPLE_HEADING)
-        # Quoting every line keeps a turn's text from being read as structure.
-        parts += [f"**{turn.role}**\n> " + turn.text.replace("\n", "\n> ") for turn in example]
-    return "\n\n".join(filter(None, parts)) + "\n"
+def _beside_skills(harness: Harness) -> dict[str, str]:
+    context = {CONTEXT: yaml.safe_dump(said)} if (said := harness.context.model_dump(exclude_defaults=True)) else {}
+    return {INSTRUCTIONS: harness.instructions + "\n", **context}
 
 
-def _read_skill(path: Path) -> Skill:
-    text = read_text(path)
-    parts = re.match(r"\s*---[ \t]*\n(.*?)\n---[ \t]*(?:\n|\Z)", text, re.DOTALL)
+def _around(skills: list[Skill], folder: Path) -> Harness:
+    context = parse(ContextSettings, read_yaml(path) or {}, path) if (path := folder / CONTEXT).exists() else None
+    fields = {"instructions": read_text(folder / INSTRUCTIONS), "skills": skills, "context": context or {}}
+    return parse(Harness, fields, folder)
+
+
+def _skills_at(path: Path, notes: Notes) -> Iterator[tuple[Path, Skill]]:
+    if path.is_dir():
+        if not (files := list(skill_files_under(path, notes))) and not (path / INSTRUCTIONS).is_file():
+            raise BadInput(" ".join([f"{path} holds no {SKILL_FILE}.", *notes.lines[-3:]]))
+        yield from ((file, with_files(read_skill(file, notes), file, notes)) for file in files)
+        return
+    skill, folder = read_skill(path, notes), path.absolute().parent
+    # A SKILL.md among someone's downloads must not take the others along.
+    if slug(folder.name) == skill.name:
+        skill = with_files(skill, path, notes)
+    elif len(list(folder.iterdir())) > 1:
+        notes.lines.append(f"The files beside {path} are left out. If they are the skill's, import its folder.")
+    yield path, skill
+
+
+@contextmanager
+def _naming_the_file() -> Iterator[None]:
     try:
-        # BaseLoader builds strings only, so a term such as `no` stays a word.
-        front = yaml.load(parts[1], yaml.BaseLoader) if parts else None
-    except yaml.YAMLError as error:
-        raise BadInput(f"{path}: the front matter is not YAML: {error}") from error
-    if not parts or not isinstance(front, dict) or not isinstance(metadata := front.get("metadata") or {}, dict):
-        raise BadInput(f"{path}: a skill starts with its name and description as YAML between two lines of ---.")
-
-    guidance: list[str] = []
-    examples: list[list[dict[str, str]]] = []
-    for number, line in enumerate(text[parts.end() :].split("\n"), parts[0].count("\n") + 1):
-        if line == EXAMPLE_HEADING:
-            examples.append([])
-        elif not examples:
-            guidance.append(line)
-        elif role := re.fullmatch(r"\*\*(user|assistant|tool)\*\*", line.strip().lower()):
-            examples[-1].append({"role": role[1], "text": ""})
-        elif line.startswith(">") and examples[-1]:
-            examples[-1][-1]["text"] += line[1:].removeprefix(" ") + "\n"
-        elif line.strip():
-            raise BadInput(f"{path}, line {number}: expected **user**, **assistant**, **tool** or a '> ' quote.")
-
-    terms = {key: metadata.get(key, "") for key in SCOPE_KEYS}
-    scope = {key: [t for t in v.split(",") if t.strip()] if isinstance(v, str) else v for key, v in terms.items()}
-    fields = {key: front[key] for key in ("name", "description") if key in front}
-    return parse(Skill, {**fields, "scope": scope, "guidance": "\n".join(guidance), "examples": examples}, path)
+        yield
+    except OSError as error:
+        raise BadInput(f"{error.filename}: {error.strerror}.") from error

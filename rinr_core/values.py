@@ -10,3 +10,7 @@ WORD = re.compile(r"\d+(?:[.,]\d+)+|\w+")
 def values_in(text: str) -> set[str]:
     """Numbers come without their thousands separators."""
     return {word.replace(",", "") for word in WORD.findall(text) if VALUE.search(word)}
+
+
+def without_values(text: str) -> str:
+    return WORD.sub(lambda word: "" if VALUE.search(word[0]) else word[0], text)

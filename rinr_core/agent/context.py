@@ -13,11 +13,10 @@ SYSTEM = Template(files("rinr_core.agent").joinpath("system.jinja").read_text(en
 
 def opening(harness: Harness, tools: Tools, request: str, short_answer: bool = True) -> tuple[Message, ...]:
     skills = harness.skills_for(request)
-    guidance = [skill.guidance for skill in skills if skill.guidance]
     system = SYSTEM.render(
         instructions=harness.instructions,
         how_to_call=call_instructions(tools),
-        guidance=guidance,
+        skills=skills,
         short_answer=short_answer,
     ).strip()
     # Examples go in as real turns: a small model ignores the same text inside the system message.

@@ -84,7 +84,10 @@ def learnt(case, kinds, descriptions=None):
             examples = [(Message(role="user", text=r), Message(role="assistant", text="-")) for r in train[:EXAMPLES]]
             text = descriptions[at] if descriptions else "Worked examples."
             skill = Skill(name=f"s{at}", description=text, examples=examples)
-            scopes = {"words": learn_scope(wanted, unwanted), "meaning": learn_scope(wanted, unwanted, skill.topic)}
+            scopes = {
+                "words": learn_scope(wanted, unwanted),
+                "meaning": learn_scope(wanted, unwanted, topic=skill.topic),
+            }
             for method, scope in scopes.items():
                 skills[method].append(skill.model_copy(update={"scope": scope}))
         for method, made in skills.items():
@@ -116,7 +119,8 @@ def lab_described(kinds):
         skills = []
         for at, text in enumerate(LAB_DESCRIPTIONS):
             unwanted = [r for other, (train, _) in enumerate(kinds) if other != at and bar == "set" for r in train]
-            skills.append(Skill(name=f"s{at}", description=text, scope=described_scope([], (text,), unwanted)))
+            scope = described_scope([], topic=(text,), unwanted=unwanted)
+            skills.append(Skill(name=f"s{at}", description=text, scope=scope))
         result = routed(Harness(skills=skills), with_names(kinds))
         figures |= {f"lab_described_{bar}_bar_{key}": figure for key, figure in result.items()}
     return figures

@@ -13,7 +13,7 @@ STRAYS = 0.01  # the share of unwanted requests that may lie above the bar, as s
 MARGIN = 0.03  # above the other unwanted requests, for their wordings not yet seen
 
 
-def learn_scope(wanted: Sequence[str], unwanted: Sequence[str], topic: Topic = ()) -> Scope:
+def learn_scope(wanted: Sequence[str], unwanted: Sequence[str], *, topic: Topic = ()) -> Scope:
     """Add the term that mends the most mistakes, as long as one does.
 
     With the skill's `topic`, the scope also takes requests that are nearer to it than the unwanted ones are.
@@ -33,7 +33,7 @@ def learn_scope(wanted: Sequence[str], unwanted: Sequence[str], topic: Topic = (
     return Scope(when=when, unless=unless, similarity=_bar(topic, rivals) if topic else None)
 
 
-def described_scope(keywords: Sequence[str], topic: Topic = (), unwanted: Sequence[str] = ()) -> Scope:
+def described_scope(keywords: Sequence[str], *, topic: Topic = (), unwanted: Sequence[str] = ()) -> Scope:
     """For a skill that a model wrote: requests with a keyword, or near to its topic.
 
     A keyword that is a value, or longer than two words, is left out. Where all requests are on one subject, give

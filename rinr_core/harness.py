@@ -15,7 +15,7 @@ from rinr_core.records import Message
 from rinr_core.schema import Record
 
 EXAMPLE_HEADING = "## Worked example"
-EXAMPLE_START = re.compile(rf"^{EXAMPLE_HEADING}\n\s*(?i:\*\*(user|assistant|tool)\*\*)[^\S\n]*$", re.MULTILINE)
+EXAMPLE_START = re.compile(rf"^{EXAMPLE_HEADING} *\n\s*(?i:\*\*(user|assistant|tool)\*\*)[^\S\n]*$", re.MULTILINE)
 DEFAULT_SIMILARITY = 0.3  # benchmarks/scoping.py shows what it trades
 MAX_BY_MEANING = 3  # in one prompt
 TERM_BONUS = 0.1  # what one of `when` adds to a skill's similarity, when more than that many compete

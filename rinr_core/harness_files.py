@@ -56,7 +56,7 @@ def load_harness(folder: Path) -> Harness:
 
     def read(unscoped: Scope) -> Harness:
         places = [place for place in sorted(folder.glob("[!.]*")) if place.is_dir() and skill_file_in(place)]
-        if folder / "skills" not in places:
+        if folder / "skills" not in places and is_own(folder / "skills", folder, notes):
             places += [place for place in sorted(folder.glob("skills/[!.]*")) if place.is_dir()]
         paths = [skill_file_in(place) or place / SKILL_FILE for place in places if is_own(place, folder, notes)]
         own = [path for path in paths if is_own(path, path.parent, notes)]
@@ -101,8 +101,9 @@ def _beside_skills(harness: Harness) -> dict[str, str]:
 
 
 def _around(skills: list[Skill], folder: Path) -> Harness:
-    context = parse(ContextSettings, read_yaml(path) or {}, path) if (path := folder / CONTEXT).exists() else None
-    fields = {"instructions": read_text(folder / INSTRUCTIONS), "skills": skills, "context": context or {}}
+    said = read_yaml(folder / CONTEXT) if (folder / CONTEXT).exists() else None
+    context = parse(ContextSettings, said or {}, folder / CONTEXT)
+    fields = {"instructions": read_text(folder / INSTRUCTIONS), "skills": skills, "context": context}
     return parse(Harness, fields, folder)
 
 
@@ -114,7 +115,7 @@ def _skills_at(path: Path, notes: Notes) -> Iterator[tuple[Path, Skill]]:
         return
     skill, folder = read_skill(path, notes), path.absolute().parent
     # A SKILL.md among someone's downloads must not take the others along.
-    if slug(folder.name) == skill.name:
+    if slug(folder.name) == skill.name and re.search(r"(?im)^name *: *\S", read_text(path)):
         skill = with_files(skill, path, notes)
     elif len(list(folder.iterdir())) > 1:
         notes.lines.append(f"The files beside {path} are left out. If they are the skill's, import its folder.")

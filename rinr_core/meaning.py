@@ -23,9 +23,9 @@ Topic = tuple[str, ...]  # a skill's description, and then its examples' request
 
 
 def similarity(request: str, topic: Topic) -> float:
-    """A cosine. The names in a description say what a skill is for, but those in examples are incidental."""
-    by_example = len(topic) > 1
-    return float(_centre((request,), by_example).dot(_centre(topic, by_example)))
+    """A cosine. Values in examples are incidental, but a description may name one, such as PostgreSQL."""
+    plain = float(_centre((request,), True).dot(_centre(topic, len(topic) > 1)))
+    return plain if len(topic) > 1 else max(plain, float(_centre((request,), False).dot(_centre(topic, False))))
 
 
 @lru_cache(maxsize=2**15)
@@ -46,7 +46,7 @@ def _unit(vector: Any) -> "NDArray[Any]":
 def _encoder() -> Callable[[str], "NDArray[Any]"]:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read on import
     import numpy as np
-    import onnxruntime
+    import onnxruntime  # type: ignore[import-untyped]
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
 

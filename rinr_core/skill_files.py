@@ -110,7 +110,7 @@ def read_skill(path: Path, notes: Notes, unscoped: Scope = BY_DESCRIPTION) -> Sk
         if not EXAMPLE_START.search(text):
             raise
         notes.mend(problem, f"The worked examples are kept as guidance, under '{EXAMPLE_HEADING}:'.")
-        guidance = re.sub(f"(?m)^{EXAMPLE_HEADING}$", f"{EXAMPLE_HEADING}:", text[start:].strip())
+        guidance = re.sub(f"(?m)^{EXAMPLE_HEADING} *$", f"{EXAMPLE_HEADING}:", text[start:].strip())
         return parse(Skill, fields | {"guidance": guidance}, path)
 
 
@@ -207,7 +207,7 @@ def _body(text: str, start: int, path: Path) -> dict[str, Any]:
     end = first.start() if (first := EXAMPLE_START.search(text, start)) else len(text)
     examples: list[list[dict[str, str]]] = []
     for number, line in enumerate(text[end:].split("\n"), text.count("\n", 0, end) + 1):
-        if line == EXAMPLE_HEADING:
+        if line.rstrip() == EXAMPLE_HEADING:
             examples.append([])
         elif role := re.fullmatch(r"\*\*(user|assistant|tool)\*\*", line.strip().lower()):
             examples[-1].append({"role": role[1], "text": ""})

@@ -11,9 +11,11 @@ from rinr_core.errors import BadInput
 from rinr_core.harness import Harness, Scope, Skill
 from rinr_core.harness_files import diff, load_harness, save_harness
 from rinr_core.records import Message
+from rinr_core.store import RunStore
 
 texts = st.lists(
-    st.sampled_from(["\n", "\r\n", "> ", "---", "**user**", " ## Worked example ", "no", ": "]) | st.text(max_size=4)
+    st.sampled_from(["\n", "\r\n", "> ", "---", "**user**", " ## Worked example ", "no", ": ", " #"])
+    | st.text(max_size=4)
 ).map("".join)
 
 
@@ -50,10 +52,10 @@ def test_skills_pass_the_reference_validator(tmp_path):
         assert skills_ref.validate(folder) == []
 
 
-def test_a_harness_saved_on_windows_is_the_same(tmp_path):
+def test_a_harness_saved_on_windows_with_trailing_spaces_is_the_same(tmp_path):
     save_harness(HARNESS, tmp_path / "h")
     for path in tmp_path.rglob("*.md"):
-        path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+        path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b" \r\n"))
     assert load_harness(tmp_path / "h") == HARNESS
 
 
@@ -92,3 +94,17 @@ def test_the_diff_shows_only_what_changed():
         "-Count first.",
         "+Count twice.",
     ]
+
+
+def test_a_skill_with_no_scope_is_for_every_request_only_where_a_run_stored_it_so(tmp_path):
+    store, stored_id = RunStore(tmp_path), "ed191f3c3bad38a4"
+    for name, text in {
+        "instructions.md": "You are a careful assistant.\n",
+        "skills/all/SKILL.md": "---\nname: all\ndescription: General.\n---\n\nBe brief.\n",
+        "skills/cuts/SKILL.md": "---\nname: cuts\ndescription: Cuts.\nmetadata:\n  when: cut\n---\n",
+    }.items():
+        (path := store.harness_folder(stored_id) / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+    assert [skill.scope for skill in store.harness(stored_id).skills] == [Scope(), Scope(when=["cut"])]
+    elsewhere = store.harness_folder(stored_id).rename(tmp_path / "mine")
+    assert load_harness(elsewhere).skills[0].scope == Scope(similarity=0.3)

@@ -1,6 +1,7 @@
 """The config of a run: YAML, overridden by KEY=VALUE settings."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +42,7 @@ class Config(Record):
     sandbox: SandboxSettings = SandboxSettings()
     redact: RedactionSettings = RedactionSettings()
     endpoint: EndpointSettings = EndpointSettings()
+    policy: EndpointSettings = EndpointSettings()
     writer: WriterSettings = WriterSettings()
     judge: JudgeSettings = JudgeSettings()
     auditor: EndpointSettings = EndpointSettings()
@@ -52,20 +54,42 @@ class Config(Record):
     budget: Budget = Budget()
 
     @property
+    def policy_is_remote(self) -> bool:
+        """`endpoint` alone never moves the policy."""
+        return bool(self.policy.url or self.policy.model)
+
+    @property
+    def trains(self) -> bool:
+        return bool(self.cycles and (self.train.updates or self.train.rejection_tasks))
+
+    @property
+    def makes_variants(self) -> bool:
+        return bool(self.cycles and self.curriculum.variants and self.curriculum.probed_tasks(self.train))
+
+    @property
     def rollouts_a_test_task(self) -> int:
         """Greedy with old and new model in old and new harness, and then the samples of the old and the new agent."""
-        return 4 + 2 * self.eval.samples_a_task if self.cycles else 1 + self.eval.samples_a_task
+        samples = self.eval.samples_a_task
+        return (4 if self.trains else 2) + 2 * samples if self.cycles else 1 + samples
 
-    def augmenter_endpoint(self) -> Endpoint | None:
-        """None if no model is configured for the role, or the run makes no variants."""
-        role = self.augmenter.over(self.endpoint)
-        wanted = self.cycles and self.curriculum.variants and self.curriculum.probed_tasks(self.train)
-        named = self.augmenter.url or self.augmenter.model or (role.url and role.model)
-        return Endpoint("augmenter", role, self.redact) if wanted and named else None
+    def endpoint_of(self, role: str) -> Endpoint | None:
+        """None if no model is configured for the role, in its own section or in `endpoint`."""
+        own: EndpointSettings = getattr(self, role)
+        settings = own.over(self.endpoint)
+        named = own.url or own.model or (settings.url and settings.model)
+        return Endpoint(role, settings, self.redact) if named else None
 
     def grounds(self, tools: Tools) -> Grounds:
         judge = self.judge.over(self.endpoint)
-        return Grounds(tools, self.agent, self.sandbox, Judge(judge, self.redact) if judge.url or judge.model else None)
+        grounds = Grounds(
+            tools, self.agent, self.sandbox, Judge(judge, self.redact) if judge.url or judge.model else None
+        )
+        # Enough to keep the policy's endpoint busy while other trials are with the judge.
+        at_once = self.policy.over(self.endpoint).at_once + judge.at_once if self.policy_is_remote else 0
+        return replace(grounds, at_once=max(grounds.at_once, at_once))
+
+
+ROLES = tuple(name for name, field in Config.model_fields.items() if isinstance(field.default, EndpointSettings))
 
 
 def load_config(path: Path | None = None, overrides: Mapping[str, Any] | None = None) -> Config:

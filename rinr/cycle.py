@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from typing import TYPE_CHECKING
 
 from harness_evolution.search import Search
 from rinr.config import Config
@@ -15,23 +16,23 @@ from rinr.scores import Score, change, score
 from rinr.versions import Stage, StageName, Version
 from rinr_core.files import seed_from
 from rinr_core.journal import Journal
-from rinr_core.models.policies import Policies
+from rinr_core.models.policies import OnePolicy, Policies
 from rinr_core.records import Task, Trial
 from rinr_core.store import RunStore
 from rl.curriculum.planner import Curriculum, Outlook
-from rl.grpo import run_grpo
 from rl.records import Trained
 from rl.settings import TrainSettings
-from rl.sft import rejection_sampling, warm_start
-from rl.stage import OuterStage
 from tasks_harbor.splits import Group, tasks_in
 from tasks_harbor.trials import TrialRunner
+
+if TYPE_CHECKING:  # the trainers import torch, so each is imported by the stage that uses it
+    from rl.stage import OuterStage
 
 
 @dataclass
 class Cycles:
     config: Config
-    policies: Policies
+    policies: Policies | OnePolicy
     search: Search
     curriculum: Curriculum
     gate: Sequence[Group]
@@ -53,6 +54,8 @@ class Cycles:
             if self.config.evolve.steps and not self.budget_spent:
                 self._inner(cycle)
             if self.config.train.rejection_tasks and not self.budget_spent:
+                from rl.sft import rejection_sampling
+
                 self._train(cycle, "rejection sampling", tasks_in(self.search.train), rejection_sampling)
             if self.config.train.updates and not self.budget_spent:
                 self._outer(cycle)
@@ -66,6 +69,8 @@ class Cycles:
         self._offer(cycle, "harness", Version(policy=self.current.policy, harness=evolved.harness))
 
     def _outer(self, cycle: int) -> None:
+        from rl.sft import warm_start
+
         settings, train = self.config.train, tasks_in(self.search.train)
         can_warm_start = settings.warm_start_updates > 0 and any(task.solution for task in train)
         trained = self._grpo(cycle, "grpo", settings, stop_on_alarm=can_warm_start)
@@ -76,6 +81,8 @@ class Cycles:
                 self._grpo(cycle, "grpo after warm start", rest, stop_on_alarm=True)
 
     def _grpo(self, cycle: int, name: StageName, settings: TrainSettings, stop_on_alarm: bool) -> Trained:
+        from rl.grpo import run_grpo
+
         tasks: Sequence[Task] = tasks_in(self.search.train)
         if self.config.curriculum.probed_tasks(settings):
             self.announce(f"Cycle {cycle}: choosing tasks")
@@ -86,8 +93,11 @@ class Cycles:
         return self._train(cycle, name, tasks, partial(run_grpo, count=settings.updates, stop_on_alarm=stop_on_alarm))
 
     def _train(
-        self, cycle: int, name: StageName, tasks: Sequence[Task], method: Callable[[OuterStage], Trained]
+        self, cycle: int, name: StageName, tasks: Sequence[Task], method: Callable[["OuterStage"], Trained]
     ) -> Trained:
+        from rl.stage import OuterStage
+
+        assert isinstance(self.policies, Policies)
         self.announce(f"Cycle {cycle}: {name}")
         key = f"cycle {cycle}/{name}"
         stage = OuterStage(

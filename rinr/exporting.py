@@ -14,6 +14,7 @@ from rinr.summary import Summary
 from rinr_core.agent.tools import NO_TOOLS
 from rinr_core.errors import BadInput, RinrError
 from rinr_core.files import new_folder, write_text
+from rinr_core.harness import Harness
 from rinr_core.harness_files import load_harness, save_harness
 from rinr_core.models.allocator import naming_the_remedy
 from rinr_core.models.settings import ModelSettings
@@ -41,7 +42,19 @@ def export_run(run: Path, out: Path, merge: bool) -> list[str]:
     summary = _finished(store)
     check_free(out)
     config, final, splits = load_config(store.config), summary.final, read_versioned(store.splits)["links"]
-    harness, episodes = store.harness(final.harness), _episodes(store, final.harness, splits)
+    harness, caution = (
+        store.harness(final.harness),
+        f"The harness may quote train tasks. Read {out / 'harness'} before you share it.",
+    )
+    if config.policy_is_remote:
+        if merge:
+            raise BadInput(
+                f"The policy of {run} is at an endpoint, so there are no weights to merge. Leave out --merge."
+            )
+        with _whole_or_nothing(out) as folder:
+            _write_harness(harness, splits, folder)
+        return [f"Wrote the harness to {out}. Its model, {summary.model}, stays at its endpoint.", caution]
+    episodes = _episodes(store, final.harness, splits)
 
     # These import torch, so all that can fail sooner does.
     from rinr_core.models.chat_format import ChatFormat
@@ -58,10 +71,7 @@ def export_run(run: Path, out: Path, merge: bool) -> list[str]:
 
     with _whole_or_nothing(out) as folder, naming_the_remedy("Hide the GPU with CUDA_VISIBLE_DEVICES= to use the CPU"):
         *rejected, saved = export_policy(source, weights, merge, folder, episodes_by)
-        save_harness(harness, folder / "harness")
-        if load_harness(folder / "harness").id != final.harness:
-            raise RinrError("The reloaded harness is not the run's, so nothing was exported.")
-        write_versioned(folder / HASHED_SPLITS, {"links": hashed(splits)})
+        _write_harness(harness, splits, folder)
         write_text(folder / "README.md", model_card(summary, config, source.base, weights, saved))
 
     what = "an adapter" if saved.form == "adapter" else f"a whole model in {saved.form}"
@@ -71,7 +81,14 @@ def export_run(run: Path, out: Path, merge: bool) -> list[str]:
         lines.append("Load it in float32, as README.md shows: vLLM and rinr would round it by default.")
     if saved.form == "adapter" and Path(source.base).is_dir():
         lines.append(f"The adapter names its base by the path {source.base}. For another machine, use --merge.")
-    return [*lines, f"The harness may quote train tasks. Read {out / 'harness'} before you share it."]
+    return [*lines, caution]
+
+
+def _write_harness(harness: Harness, splits: dict[str, str], folder: Path) -> None:
+    save_harness(harness, folder / "harness")
+    if load_harness(folder / "harness").id != harness.id:
+        raise RinrError("The reloaded harness is not the run's, so nothing was exported.")
+    write_versioned(folder / HASHED_SPLITS, {"links": hashed(splits)})
 
 
 def _finished(store: RunStore) -> Summary:

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rinr.config import Config, flattened
+from rinr.config import ROLES, Config, flattened
 from rinr_core.agent.loop import Limits
 from rinr_core.agent.sandbox.protocol import fingerprint
 from rinr_core.agent.tools import Tools, load_tools
@@ -14,6 +14,7 @@ from rinr_core.errors import BadInput
 from rinr_core.files import digest
 from rinr_core.harness import Harness
 from rinr_core.harness_files import load_harness
+from rinr_core.models.endpoint import Endpoint
 from rinr_core.models.vllm.settings import wanted
 from rinr_core.store import RunStore, read_versioned, run_at
 from rubrics.grading import needs_judge
@@ -30,10 +31,9 @@ if TYPE_CHECKING:
 QUICKSTART = Path(__file__).parent / "lab" / "quickstart.yaml"
 SAMPLE_LAB = "sample:lab"
 CHOICE_TOKENS = 16  # beyond the longest option
-# These may change when a run resumes: files count by their content, the judge by its model, and machinery not at all.
-ROLES = ("endpoint", "writer", "judge", "auditor", "augmenter")
+# These may change when a run resumes: files count by their content, a role by its model, and machinery not at all.
 MACHINERY = ("vllm", "train.micro_batch_gb", "train.gradient_checkpointing", "train.max_sampler_gap", "train.report_to")
-MOVABLE = ("tasks.path", "tools", "harness", "splits.keep", "sandbox.at_once", *ROLES, *MACHINERY)
+MOVABLE = ("tasks.path", "tools", "harness", "splits.keep", "sandbox.at_once", "budget", *ROLES, *MACHINERY)
 FULL_TUNING_RATES = {"learning_rate": 5e-6, "warm_start_learning_rate": 2e-5}
 OPEN_TURN_TOKENS, THINKING_TURN_TOKENS, SANDBOX_TURNS = 1024, 4096, 12
 
@@ -45,7 +45,8 @@ class Inputs:
     harness: Harness
     tasks: TaskSet
     splits: Splits
-    model: "ModelSource"
+    model: "ModelSource | None"  # None where the policy is at an endpoint
+    endpoints: dict[str, Endpoint]  # all that the run may send to, by role
     store: RunStore
     identity: dict[str, Any]  # equal for two commands exactly if the second may resume the first
 
@@ -56,7 +57,11 @@ class Inputs:
 
     @property
     def with_vllm(self) -> bool:
-        return wanted(self.config.vllm, self.model.device)
+        return self.model is not None and wanted(self.config.vllm, self.model.device)
+
+    @property
+    def policy_name(self) -> str:
+        return self.config.model.name if self.model else str(self.endpoints["policy"].settings.model)
 
     @cached_property
     def tokens_per_rollout(self) -> int:
@@ -64,6 +69,11 @@ class Inputs:
 
 
 def read_inputs(config: Config, out: Path | None = None) -> Inputs:
+    if config.policy_is_remote and config.trains:
+        raise BadInput(
+            "A policy at an endpoint cannot be trained. Use `rinr evolve` to improve its harness, "
+            "or leave out policy.url and policy.model to train a local model."
+        )
     tools = load_tools(config.tools)
     harness = load_harness(config.harness) if config.harness else Harness()
     tasks = _read_tasks(config, tools)
@@ -72,32 +82,47 @@ def read_inputs(config: Config, out: Path | None = None) -> Inputs:
     splits = splits.only(tasks.tasks)
     splits.require_enough(to_learn=config.cycles > 0)
 
-    from rinr_core.models.loading import find_model  # imports torch, so all that can fail sooner does
+    if config.policy_is_remote:
+        model, config = None, _with_room(config, tasks, tools, _remote_turn_tokens(config))
+    else:
+        from rinr_core.models.loading import find_model  # imports torch, so all that can fail sooner does
 
-    model = find_model(config.model)
-    config = _with_room(config, tasks, tools, model.format.thinks)
-    config = _with_short_turns_for_choices(config, tasks, tools, model)
-    config = _with_rates_for_full_tuning(config)
-    _check_trackers(config.train.report_to)
+        model = find_model(config.model)
+        config = _with_room(config, tasks, tools, THINKING_TURN_TOKENS if model.format.thinks else None)
+        config = _with_short_turns_for_choices(config, tasks, tools, model)
+        config = _with_rates_for_full_tuning(config)
+        _check_trackers(config.train.report_to)
     grounds = config.grounds(tools)
+    endpoints = _endpoints(config, grounds, tasks)
     contents = {
-        "the judge": grounds.judge.id if grounds.judge and any(map(needs_judge, tasks.tasks)) else None,
+        "the judge": grounds.judge.id if grounds.judge and "judge" in endpoints else None,
+        **{f"the {role}'s model": endpoint.settings.model for role, endpoint in endpoints.items()},
         "the shared data": [fingerprint(path) for path in config.sandbox.data.values()],
         "the tasks": digest([task.model_dump(exclude={"source"}) for task in tasks.tasks]),
         "the splits": digest(splits.assigned),
         "the tools": [tool.version for tool in tools.values()],
         "the harness": harness.id,
-        "the model's files": model.fingerprint,
-        "the model's chat format": model.format.id,
+        "the model's files": model and model.fingerprint,
+        "the model's chat format": model and model.format.id,
     }
 
     identity = {key: value for key, value in flattened(config).items() if not key.startswith(MOVABLE)} | contents
     name = "lab" if config.tasks.path == SAMPLE_LAB else Path(config.tasks.path or "").resolve().stem
-    store = RunStore(out or Path("runs") / f"{name}-{digest(identity)[:6]}")
+    store = RunStore(out or Path("runs") / f"{name}-{digest(identity, config.budget)[:6]}")
     store.check(identity)
-    inputs = Inputs(config, grounds, harness, tasks, splits, model, store, identity)
+    inputs = Inputs(config, grounds, harness, tasks, splits, model, endpoints, store, identity)
     _check_budget(inputs)
     return inputs
+
+
+def _endpoints(config: Config, grounds: Grounds, tasks: TaskSet) -> dict[str, Endpoint]:
+    """A role that is listed here is checked for prices, and is handed the run's cache and ledger."""
+    endpoints = {
+        "policy": config.endpoint_of("policy") if config.policy_is_remote else None,
+        "judge": grounds.judge.endpoint if grounds.judge and any(map(needs_judge, tasks.tasks)) else None,
+        "augmenter": config.endpoint_of("augmenter") if config.makes_variants else None,
+    }
+    return {role: endpoint for role, endpoint in endpoints.items() if endpoint}
 
 
 def _read_tasks(config: Config, tools: Tools) -> TaskSet:
@@ -137,11 +162,16 @@ def _earlier_splits(config: Config, tasks: TaskSet) -> dict[str, str]:
     return stored
 
 
-def _with_room(config: Config, tasks: TaskSet, tools: Tools, thinks: bool) -> Config:
+def _remote_turn_tokens(config: Config) -> int:
+    """Nothing tells whether an endpoint's model thinks, and its thoughts may be hidden."""
+    return config.policy.max_tokens if "max_tokens" in config.policy.model_fields_set else THINKING_TURN_TOKENS
+
+
+def _with_room(config: Config, tasks: TaskSet, tools: Tools, to_think: int | None) -> Config:
     """The default limits suit short answers. A thought, an essay or code would be cut off, and so score nothing."""
     grounds, room = config.grounds(tools), {}
-    if thinks:
-        room["max_turn_tokens"] = THINKING_TURN_TOKENS
+    if to_think:
+        room["max_turn_tokens"] = to_think
     elif any(task.reference is None or needs_judge(task) or grounds.is_sandboxed(task) for task in tasks.tasks):
         room["max_turn_tokens"] = OPEN_TURN_TOKENS
     if any(map(grounds.is_sandboxed, tasks.tasks)):
@@ -183,6 +213,12 @@ def _check_trackers(names: tuple[str, ...]) -> None:
 
 def _check_budget(inputs: Inputs) -> None:
     config = inputs.config
+    for role, endpoint in inputs.endpoints.items():
+        if config.budget.money and endpoint.settings.cost(0, 0) is None:
+            raise BadInput(
+                f"budget.money is set, but the {role}'s model {endpoint.settings.model} has no price. "
+                f"Set {role}.input_price and {role}.output_price, each for a million tokens; 0 if it is free."
+            )
     rollouts = len(tasks_in(inputs.splits.gate)) + inputs.closing_rollouts
     for name, least in (("rollouts", rollouts), ("tokens", rollouts * inputs.tokens_per_rollout)):
         if (cap := getattr(config.budget, name)) and cap < least:

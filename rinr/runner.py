@@ -11,21 +11,20 @@ from harness_evolution.demonstrations import release
 from harness_evolution.embedded import EmbeddedReflector
 from harness_evolution.search import Search
 from rinr.cycle import Cycles
-from rinr.engines import vllm_engine
 from rinr.evaluation import Evaluation, evaluate
 from rinr.inputs import Inputs
 from rinr.report import write_report
 from rinr.scores import Score
 from rinr.summary import Cycle, Headline, Summary
 from rinr.versions import Version
-from rinr_core.budgets import Ledger, Spent
-from rinr_core.errors import RinrError
+from rinr_core.budgets import Budget, Ledger, Spent
+from rinr_core.errors import BudgetSpent, RinrError
 from rinr_core.files import new_folder, write_text
 from rinr_core.harness_files import diff
 from rinr_core.journal import Journal
-from rinr_core.models.local import LocalEngine
-from rinr_core.models.policies import START, Engine, Policies
+from rinr_core.models.policies import START, Engine, OnePolicy, Policies
 from rinr_core.records import Task, Trial
+from rinr_core.run_cache import RunCache
 from rinr_core.schema import Record
 from rinr_core.store import write_versioned
 from rinr_core.trial_cache import TrialCache
@@ -33,6 +32,7 @@ from rl.curriculum.planner import Curriculum
 from rl.curriculum.records import Plan
 from rl.curriculum.variants import Augmenter
 from rl.records import Update
+from tasks_harbor.endpoint_policy import endpoint_policy
 from tasks_harbor.packages import write_package
 from tasks_harbor.trials import TrialRunner
 from tasks_harbor.vetting import Vetted, is_quick, vet
@@ -49,19 +49,30 @@ class Observer(Protocol):
 
 
 def execute(inputs: Inputs, observer: Observer) -> Summary:
-    store, finished = inputs.store, inputs.store.summary.exists()
-    # Before the folder is touched: weights that will not load are bad input too.
-    engine: Engine | None = None if finished or inputs.with_vllm else LocalEngine(inputs.model)
+    store, model, finished = inputs.store, inputs.model, inputs.store.summary.exists()
+    engine: Engine | None = None
+    if model and not finished and not inputs.with_vllm:
+        from rinr_core.models.local import LocalEngine  # imports torch
+
+        engine = LocalEngine(model)  # before the folder is touched: weights that will not load are bad input too
     with store.claim(inputs.identity), ExitStack() as stack:
         if not finished:
             _store_inputs(inputs)
-            if not engine:
+            if model and not engine:
+                from rinr.engines import vllm_engine
+
                 observer.stage("Waiting for vLLM")
-                engine = vllm = stack.enter_context(vllm_engine(inputs.config.vllm, inputs.model, store.vllm))
+                engine = vllm = stack.enter_context(vllm_engine(inputs.config.vllm, model, store.vllm))
                 grounds = replace(inputs.grounds, at_once=inputs.grounds.at_once * vllm.replicas)
                 inputs = replace(inputs, grounds=grounds)
-            cache = stack.enter_context(closing(TrialCache(store.trials)))
-            summary = _improve_and_test(inputs, Policies(inputs.model, engine, store.policies), cache, observer)
+            cache = stack.enter_context(closing(RunCache(store.trials)))
+            try:
+                summary = _improve_and_test(inputs, engine, cache, observer)
+            except BudgetSpent as cap:  # learning ends quietly, so this is from what the run cannot do without
+                raise RinrError(
+                    f"{cap} does not cover the checks of the tasks, the gate and the test, and has not been overshot. "
+                    f"Raise it, and add --out {store.folder} to go on from here."
+                ) from cap
             write_versioned(store.summary, summary.model_dump(mode="json"))
         return write_report(store)
 
@@ -76,16 +87,33 @@ def _store_inputs(inputs: Inputs) -> None:
                 write_package(task, folder / task.id)
 
 
-def _improve_and_test(inputs: Inputs, policies: Policies, cache: TrialCache, observer: Observer) -> Summary:
-    config, store, judge = inputs.config, inputs.store, inputs.grounds.judge
-    spent = cache.get(Spent, "run") or Spent()
-    ledger = Ledger(config.budget, inputs.tokens_per_rollout, spent, lambda now: cache.put({"run": now}))
+def _ledger(inputs: Inputs, cache: TrialCache, journal: Journal) -> Ledger:
+    budget, spent = inputs.config.budget, cache.get(Spent, "run") or Spent()
+    ledger = Ledger(budget, inputs.tokens_per_rollout, spent, lambda now: cache.put({"run": now}))
     ledger.held_back = inputs.closing_rollouts
-    runner = TrialRunner(inputs.grounds, cache, ledger, observer.trials)
+    # Learning keeps the caps that it began under, or a replay would go on past where the journal says that it ended.
+    if not journal.all(Score, "start"):
+        cache.put({"learning": budget})
+    ledger.learning_budget = cache.get(Budget, "learning") or budget
+    return ledger
+
+
+def _policies(inputs: Inputs, engine: Engine | None, ledger: Ledger) -> Policies | OnePolicy:
+    if inputs.model and engine:
+        return Policies(inputs.model, engine, inputs.store.policies)
+    tools = {name: tool for task in inputs.tasks.tasks for name, tool in inputs.grounds.tools_for(task).items()}
+    with ledger.closing():
+        return OnePolicy(endpoint_policy(inputs.endpoints["policy"], inputs.config.model.tool_calls, tools))
+
+
+def _improve_and_test(inputs: Inputs, engine: Engine | None, cache: TrialCache, observer: Observer) -> Summary:
+    config, store, judge = inputs.config, inputs.store, inputs.grounds.judge
     journal = Journal(store.events, observer.event)
-    if judge:
-        judge.endpoint.cache = cache
-    splits = (inputs := _vetted(inputs, journal, ledger, observer)).splits
+    ledger = _ledger(inputs, cache, journal)
+    for endpoint in inputs.endpoints.values():
+        endpoint.cache, endpoint.ledger = cache, ledger
+    runner, policies = TrialRunner(inputs.grounds, cache, ledger, observer.trials), _policies(inputs, engine, ledger)
+    splits = (inputs := _vetted(inputs, journal, observer)).splits
     if judge:
         judge.high_scorers = cache  # not the oracles, so only now
     start = Version(policy=START, harness=store.save_harness(inputs.harness))
@@ -102,16 +130,21 @@ def _improve_and_test(inputs: Inputs, policies: Policies, cache: TrialCache, obs
         journal,
         config.seed,
     )
-    if endpoint := config.augmenter_endpoint():
-        endpoint.cache = cache
-    augmenter = Augmenter(splits, runner, store, config.redact, endpoint, inputs.tokens_per_rollout)
+    augmenter = Augmenter(
+        splits, runner, store, config.redact, inputs.endpoints.get("augmenter"), inputs.tokens_per_rollout
+    )
     curriculum = Curriculum(config.curriculum, augmenter, runner, journal, config.seed)
     cycles = Cycles(config, policies, search, curriculum, splits.gate, runner, store, journal, start, observer.stage)
     start_gate = cycles.run()
 
+    tested: dict[object, list[Trial]] = {}
+
     def trials_of(version: Version, tasks: Sequence[Task], seeds: Sequence[int], temperature: float) -> list[Trial]:
-        policy, harness = policies.policy(version.policy), store.harness(version.harness)
-        return runner.run_trials(policy, harness, tasks, seeds, temperature=temperature)
+        # Old and new may be the same, and no room was left to try their ungraded tasks again.
+        if (key := (version, temperature, *seeds)) not in tested:
+            policy, harness = policies.policy(version.policy), store.harness(version.harness)
+            tested[key] = runner.run_trials(policy, harness, tasks, seeds, temperature=temperature)
+        return tested[key]
 
     observer.stage("Test: old and new model, with old and new harness")
     with ledger.closing():
@@ -121,14 +154,13 @@ def _improve_and_test(inputs: Inputs, policies: Policies, cache: TrialCache, obs
     return _summary(inputs, cycles, start, start_gate, evaluation)
 
 
-def _vetted(inputs: Inputs, journal: Journal, ledger: Ledger, observer: Observer) -> Inputs:
+def _vetted(inputs: Inputs, journal: Journal, observer: Observer) -> Inputs:
     """Without the tasks that fail the checks which need a sandbox or the judge."""
     if not (due := [task for task in inputs.tasks.tasks if not is_quick(task)]):
         return inputs
 
     def checked() -> Vetted:
         findings = vet(due, inputs.grounds, observer.trials)
-        ledger.charge(tokens=inputs.grounds.judge.endpoint.output_tokens if inputs.grounds.judge else 0)
         # An outage must not go into the journal as a verdict on the tasks.
         faults = [finding.why for finding in findings if finding.verdict == "unchecked"]
         if len(faults) > MAX_UNCHECKED_SHARE * len(inputs.tasks.tasks):
@@ -168,8 +200,8 @@ def _summary(
             after=overall.after.passed,
             **overall.model_dump(include={"fixed", "broken", "p_value"}),
         ),
-        model=inputs.config.model.name,
-        device=inputs.model.hardware,
+        model=inputs.policy_name,
+        device=inputs.model.hardware if inputs.model else "at an endpoint",
         seed=inputs.config.seed,
         intake=inputs.tasks.intake,
         splits=inputs.splits.sizes,

@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 
 from rinr_core.errors import Fault
 from rinr_core.files import digest, seed_from
-from rinr_core.models.endpoint import Endpoint, EndpointSettings
+from rinr_core.models.endpoint import Endpoint, EndpointSettings, Unanswered
 from rinr_core.records import Criterion, Grade, Task
 from rinr_core.redaction import RedactionSettings
 from rinr_core.schema import Record
@@ -19,7 +19,7 @@ from rubrics.verifier.attempt import Attempt
 HIGH_SCORE, AUDIT_SLOTS = 0.8, 500
 
 
-class JudgeFault(Fault):
+class JudgeFault(Unanswered):
     """It has been retried already, and another attempt by the policy would not mend it."""
 
 

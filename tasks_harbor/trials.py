@@ -1,24 +1,26 @@
 """The one way to try tasks. Search, training and evaluation all come through `run_trials`."""
 
-import time
+import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from rinr_core.agent.loop import run_episode
-from rinr_core.budgets import Budget, Ledger, Spent
+from rinr_core.budgets import Budget, Ledger, Spent, Usage
 from rinr_core.errors import ATTEMPTS, Fault, RinrError
 from rinr_core.files import digest
 from rinr_core.harness import Harness
+from rinr_core.models.endpoint import Unanswered
 from rinr_core.models.protocols import Chat, Policy
 from rinr_core.records import Grade, Message, Task, Tokens, Trajectory, Trial
 from rinr_core.schema import Record
 from rinr_core.trial_cache import TrialCache
 from rubrics.grading import attempt_of, grade, grade_fully, needs_judge
-from rubrics.judge import JudgeFault
+from tasks_harbor.endpoint_policy import EndpointChat, EndpointPolicy
 from tasks_harbor.grounds import Agent, Grounds, Turn
 
 MAX_UNGRADED_SHARE, UNGRADED_ALLOWANCE = 0.1, 5
-WAVES = 2  # of `Grounds.at_once` rollouts between writes to the cache, and so the most that a kill loses
+DELAYED_SHARE = 0.05  # of its time limit; an episode that lost more to the server is not to blame for running out
 
 
 class Attempted(Record):
@@ -85,33 +87,21 @@ class TrialRunner:
         # Rollouts with the same skills run side by side, where they share the most.
         missing.sort(key=lambda key: [message.text for message in rollouts[key].opening[:-1]])
         if missing:
-            self.ledger.require(len(missing))
-        ungraded: list[_Rollout] = []
-        size = len(missing) if fresh and missing else WAVES * grounds.at_once  # fresh rollouts are never written
-        for start in range(0, len(missing), size):
-            batch = {key: rollouts[key] for key in missing[start : start + size]}
-            self._roll_out(policy, list(batch.values()), temperature, start, len(missing))
-            if not fresh:
-                self._remember(batch, policy)
-            ungraded += [rollout for rollout in batch.values() if not rollout.grade]
-            if len(ungraded) > max(UNGRADED_ALLOWANCE, MAX_UNGRADED_SHARE * len(rollouts)):
-                count = f"{len(ungraded)} of {len(rollouts)}"
-                raise RinrError(f"{count} trials could not be graded. The last fault: {ungraded[-1].fault}")
+            with self.ledger.batch(len(missing)):
+                self._roll_out(policy, {key: rollouts[key] for key in missing}, temperature, fresh, len(rollouts))
         return [self._trial(task, rollouts[key]) for task, key in zip(tasks, keys, strict=True)]
 
-    def _remember(self, batch: Mapping[str, _Rollout], policy: Policy) -> None:
-        graded = {key: rollout.grade for key, rollout in batch.items() if rollout.grade}
-        self.cache.put({key: rollout.trajectory for key, rollout in batch.items() if rollout.trajectory})
-        self.cache.put({key: grade for key, grade in graded.items() if self._is_costly_to_grade(batch[key].task)})
-        self.cache.put(
-            {
-                key: Attempted(
-                    task=r.task.id, policy=policy.id, harness=r.harness.id, opening=r.opening, reward=r.grade.reward
-                )
-                for key, r in batch.items()
-                if r.grade
-            }
-        )
+    def _remember(self, key: str, rollout: _Rollout, policy: Policy) -> None:
+        task, harness, opening = rollout.task, rollout.harness, rollout.opening
+        if rollout.trajectory:
+            self.cache.put({key: rollout.trajectory})
+        if rollout.grade:
+            if self._is_costly_to_grade(task):
+                self.cache.put({key: rollout.grade})
+            whose = Attempted(
+                task=task.id, policy=policy.id, harness=harness.id, opening=opening, reward=rollout.grade.reward
+            )
+            self.cache.put({key: whose})
 
     def _is_costly_to_grade(self, task: Task) -> bool:
         """A check of the reply takes no longer than a look-up, so only the other grades are cached."""
@@ -129,27 +119,31 @@ class TrialRunner:
             return Trial(task, rollout.trajectory, grade(task.rubric, rollout.trajectory), rollout.tokens)
         return Trial(task, rollout.trajectory, rollout.grade, rollout.tokens)
 
-    def _roll_out(self, policy: Policy, batch: list[_Rollout], temperature: float, done: int, total: int) -> None:
-        grounds, generated = self.grounds, 0
+    def _roll_out(
+        self, policy: Policy, batch: Mapping[str, _Rollout], temperature: float, fresh: bool, trials: int
+    ) -> None:
+        """Each rollout starts as soon as there is room for it, and is kept as soon as it ends."""
+        grounds, done, ungraded = self.grounds, 0, 0
+        allowed = max(UNGRADED_ALLOWANCE, MAX_UNGRADED_SHARE * trials)
+        # An episode waits for its place at an endpoint before its clock starts.
+        places = asyncio.Semaphore(policy.endpoint.settings.at_once if isinstance(policy, EndpointPolicy) else trials)
 
         def agent_for(rollout: _Rollout, chat: Chat) -> Agent:
             opened = False
 
             async def agent(turn: Turn) -> Trajectory:
-                nonlocal opened, generated
+                nonlocal opened
                 # A later step goes on in the same chat, so that the whole trial is one sequence to train on.
                 news, opened = [Message(role="user", text=turn.request)] if opened else rollout.opening, True
-                rollout.trajectory = await run_episode(
-                    chat, news, turn.tools, grounds.limits, temperature, rollout.seed, rollout.harness.context
-                )
+                async with places:
+                    rollout.trajectory = await self._episode(chat, news, turn, rollout, temperature)
                 rollout.tokens = chat.tokens
-                generated += rollout.trajectory.generated
                 return rollout.trajectory
 
             return agent
 
-        async def attempt(rollout: _Rollout) -> None:
-            nonlocal done
+        async def attempt(key: str, rollout: _Rollout) -> None:
+            nonlocal done, ungraded
             task = rollout.task
             for _ in range(ATTEMPTS):
                 try:
@@ -162,16 +156,29 @@ class TrialRunner:
                     break
                 except Fault as fault:
                     rollout.fault = fault
-                    if isinstance(fault, JudgeFault):
+                    if isinstance(fault, Unanswered):
                         break
-            done += 1
-            self.progress(done, total)
+            self.ledger.charge(rollouts=1, ungraded=int(not rollout.grade))
+            if not fresh:
+                self._remember(key, rollout, policy)
+            self.progress(done := done + 1, len(batch))
+            if not rollout.grade and (ungraded := ungraded + 1) > allowed:
+                raise RinrError(f"{ungraded} of {trials} trials could not be graded. The last fault: {rollout.fault}")
 
-        started, judged_before = time.monotonic(), self._judge_tokens
-        grounds.all_of(map(attempt, batch), (rollout.task for rollout in batch))
-        ungraded, tokens = sum(not rollout.grade for rollout in batch), generated + self._judge_tokens - judged_before
-        self.ledger.charge(len(batch), tokens, ungraded, time.monotonic() - started)
+        grounds.all_of(map(attempt, batch, batch.values()), (rollout.task for rollout in batch.values()))
 
-    @property
-    def _judge_tokens(self) -> int:
-        return self.grounds.judge.endpoint.output_tokens if self.grounds.judge else 0
+    async def _episode(
+        self, chat: Chat, news: Sequence[Message], turn: Turn, rollout: _Rollout, temperature: float
+    ) -> Trajectory:
+        limits = self.grounds.limits
+        play = partial(run_episode, chat, news, turn.tools, limits, temperature, rollout.seed, rollout.harness.context)
+        if isinstance(chat, EndpointChat):  # its endpoint books each request
+            before, trajectory = chat.waited, await play()
+            if trajectory.stop == "time" and chat.waited - before > DELAYED_SHARE * limits.max_seconds:
+                raise Fault("waiting for the policy's endpoint took up the episode's time")
+            return trajectory
+        worst = Usage(output_tokens=limits.most_tokens(turn.tools) if self.ledger.budget.tokens else 0)
+        async with self.ledger.reserved("policy", worst) as bill:
+            trajectory = await play()
+            bill.used = Usage(output_tokens=trajectory.generated)
+        return trajectory

@@ -1,6 +1,7 @@
 """An OpenAI-compatible server on loopback whose replies are scripted."""
 
 import json
+import sys
 import threading
 import time
 from contextlib import contextmanager, suppress
@@ -14,27 +15,38 @@ class Raw(NamedTuple):
     status: int
     body: str
     delay: float = 0.0
+    headers: tuple = (("Retry-After-Ms", "1"),)
 
 
 def refusal(status, message):
     return Raw(status, json.dumps({"error": {"message": message}}))
 
 
+def completion(content, finish="stop", usage=(100, 10), delay=0.0, **more):
+    """`more` goes into the message."""
+    body = {"choices": [{"message": {"role": "assistant", "content": content, **more}, "finish_reason": finish}]}
+    if usage:
+        body["usage"] = {"prompt_tokens": usage[0], "completion_tokens": usage[1], "total_tokens": sum(usage)}
+    return Raw(200, json.dumps(body), delay)
+
+
 class Handler(BaseHTTPRequestHandler):
+    protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
+
     def do_POST(self):
+        self.server.clients.add(self.client_address)
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(request)
         self.server.headers.append({name.lower(): value for name, value in self.headers.items()})
         reply = self.server.script(request)
         if not isinstance(reply, Raw):
-            message = {"role": "assistant", "content": reply if isinstance(reply, str) else json.dumps(reply)}
-            usage = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}
-            reply = Raw(200, json.dumps({"choices": [{"message": message, "finish_reason": "stop"}], "usage": usage}))
+            reply = completion(reply if isinstance(reply, str) else json.dumps(reply))
         time.sleep(reply.delay)
         with suppress(OSError):
             self.send_response(reply.status)
             self.send_header("Content-Type", "application/json")
-            self.send_header("Retry-After-Ms", "1")
+            for name, value in (("Content-Length", str(len(reply.body.encode()))), *reply.headers):
+                self.send_header(name, value)
             self.end_headers()
             self.wfile.write(reply.body.encode())
 
@@ -43,19 +55,24 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class Server(ThreadingHTTPServer):
-    request_queue_size = 64
+    request_queue_size = 128
+
+    def handle_error(self, request, client_address):
+        if not isinstance(sys.exception(), OSError):  # a client may hang up at any time
+            super().handle_error(request, client_address)
 
 
 @contextmanager
 def serving(script):
     with Server(("127.0.0.1", 0), Handler) as server:
-        server.script, server.requests, server.headers = script, [], []
+        server.script, server.requests, server.headers, server.clients = script, [], [], set()
         server.url = f"http://127.0.0.1:{server.server_port}/v1"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield server
         finally:
             server.shutdown()
+            server.script = lambda _: refusal(503, "shut down")  # for connections that are still open
 
 
 def unreliable(script):

@@ -37,14 +37,14 @@ def _loop_command(fixed: dict[str, int]) -> Callable[..., None]:
         config: Annotated[Path | None, Argument(help="A YAML config.")] = None,
         named_config: Annotated[Path | None, Option("--config", help="The same as CONFIG.")] = None,
         tasks: Annotated[str | None, Option(help="Tables, logs, or task packages.")] = None,
-        model: Annotated[str | None, Option(help="A model on the Hub, a model folder or an adapter folder.")] = None,
+        model: Annotated[str | None, Option(help="A model on the Hub, in a folder, or at policy.url.")] = None,
         harness: Annotated[Path | None, Option(help="The harness folder to start from.")] = None,
         out: Annotated[Path | None, Option(help="The run folder. Default: one under runs/.")] = None,
         settings: Settings = None,
         dry_run: Annotated[bool, Option("--dry-run", help="Check all input and show the plan; write nothing.")] = False,
     ) -> None:
         from rinr.config import load_config, parse_settings
-        from rinr.inputs import QUICKSTART
+        from rinr.inputs import QUICKSTART, THINKING_TURN_TOKENS
 
         if config and named_config:
             raise BadInput("Give the config once: as an argument or with --config.")
@@ -52,9 +52,15 @@ def _loop_command(fixed: dict[str, int]) -> Callable[..., None]:
         overrides = fixed | parse_settings(settings or []) | {key: value for key, value in named.items() if value}
         path = config or named_config or (None if "tasks.path" in overrides else QUICKSTART)
         loaded = load_config(path, overrides)
+        if loaded.policy_is_remote:
+            if model:
+                overrides["policy.model"] = overrides.pop("model.name")
+            if path is QUICKSTART:  # its short turns are for the local model
+                overrides = {"agent.max_turn_tokens": THINKING_TURN_TOKENS} | overrides
+            loaded = load_config(path, overrides)
         if not loaded.cycles and not loaded.eval.pass_at:
             loaded = load_config(path, {"eval.pass_at": EVAL_PASS_AT} | overrides)
-        if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        if loaded.policy_is_remote or int(os.environ.get("WORLD_SIZE", 1)) == 1:
             return _run(loaded, out, dry_run)
         from rinr_core.models.loading import find_model
         from rl.fitting import lead_or_follow

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from harness_evolution.search import REGRESSION_GROUPS, Step
 from rinr import wording
-from rinr.inputs import Inputs
+from rinr.inputs import OPEN_TURN_TOKENS, Inputs
 from rinr.scores import Score
 from rinr.summary import Summary
 from rinr.versions import Stage
@@ -47,14 +47,24 @@ class Display:
         if intake.columns:
             say(f"Columns  {intake.columns}")
         say(f"Splits   {wording.counts(inputs.splits.sizes)}")
-        say(f"Model    {inputs.config.model.name} ({inputs.model.hardware}{', with vLLM' * inputs.with_vllm})")
-        if why := inputs.model.plain_path:
-            say(f"         It takes the plain path, which shares no prefixes and is slower: {why}.", style="yellow")
-        if augmenter := inputs.config.augmenter_endpoint():
+        self._model()
+        if augmenter := inputs.endpoints.get("augmenter"):
             say(f"Variants {augmenter.settings.model} at {augmenter.settings.url} may be sent train tasks to vary")
         say(f"Folder   {inputs.store.folder}{' (resuming)' if inputs.store.events.exists() else ''}")
         if with_bounds:
             self._bounds()
+
+    def _model(self) -> None:
+        inputs, say = self._inputs, self._console.print
+        if inputs.model:
+            say(f"Model    {inputs.policy_name} ({inputs.model.hardware}{', with vLLM' * inputs.with_vllm})")
+            if why := inputs.model.plain_path:
+                say(f"         It takes the plain path, which shares no prefixes and is slower: {why}.", style="yellow")
+            return
+        url, tokens = inputs.endpoints["policy"].settings.url, inputs.config.agent.max_turn_tokens
+        say(f"Model    {inputs.policy_name} at {url}, which is sent the tasks, the harness and tool results")
+        if tokens < OPEN_TURN_TOKENS:
+            say(f"         If it reasons, it may spend all of agent.max_turn_tokens ({tokens}) unseen.", style="yellow")
 
     def _bounds(self) -> None:
         config, splits, say = self._inputs.config, self._inputs.splits, self._console.print
@@ -77,7 +87,7 @@ class Display:
         say(f"Plan     {config.cycles} × (up to {evolve.steps} edits{sampling}, then {train.updates} GRPO updates)")
         say(f"At most  {rollouts:,} rollouts ({wording.counts(parts)})")
         say(f"         {rollouts * self._inputs.tokens_per_rollout:,} generated tokens")
-        if augmenter := config.augmenter_endpoint():
+        if augmenter := self._inputs.endpoints.get("augmenter"):
             replies = probes * config.curriculum.asked_of_model * MOST_REPLIES
             say(f"         {replies * augmenter.settings.max_tokens:,} more from the augmenter")
         say(f"Budget   {', '.join(caps) or 'none'}")
@@ -146,12 +156,16 @@ class Display:
             say(f"  {wording.sampling_note(sampled, summary.evaluation.by_rubric)}", style="dim")
         if summary.evaluation.majority_answer:
             say(f"  Always giving the most common answer passes {percent(summary.evaluation.majority_share)}.")
+        if summary.spent.money:
+            say(f"  It cost {summary.spent.money:,.4f} at your prices.", style="dim")
 
         agent = {"--harness": store.harness_folder(summary.final.harness)}
         if summary.final.policy != summary.start.policy:
             agent["--model"] = store.policies / summary.final.policy
-        more = ["rinr", "run", store.config, *(word for pair in agent.items() for word in pair)]
+        command = "run" if self._inputs.model else "evolve" if self._inputs.splits.train else "eval"
+        more = ["rinr", command, store.config, *(word for pair in agent.items() for word in pair)]
         say("\nNext", style="bold")
         say(f"  Read the report:       {store.report}")
         say(f"  Go on from this agent: {shlex.join(map(str, more))}")
-        say("  Use your own tasks:    rinr run --tasks FILE")
+        if self._inputs.model:
+            say("  Use your own tasks:    rinr run --tasks FILE")

@@ -1,24 +1,29 @@
-"""A model behind an OpenAI-compatible endpoint, asked for JSON. What leaves is redacted; what is valid is cached."""
+"""A model behind an OpenAI-compatible endpoint. Each request is held to the budget, retried, and kept once answered."""
 
 import asyncio
+import json
 import os
-from collections.abc import Callable, Generator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+import random
+import time
+from collections.abc import Callable, Generator
+from typing import Any, Self
+from weakref import WeakValueDictionary
 
 from pydantic import Field, field_validator
 
-from rinr_core.errors import ATTEMPTS, BadInput, Fault
+from rinr_core.budgets import Budget, Ledger, Spent, Usage
+from rinr_core.errors import BadInput, Fault, RinrError
 from rinr_core.files import digest
+from rinr_core.models.connections import post
+from rinr_core.models.responses import LONGEST_WAIT, Failure, Said, read
 from rinr_core.redaction import RedactionSettings, Redactor
 from rinr_core.schema import Record
 from rinr_core.trial_cache import TrialCache
 
-if TYPE_CHECKING:
-    from openai import OpenAI
-
-TOO_LARGE = 413
+PRICES = {"input_price", "output_price"}
+FIRST_WAIT, LONGEST_BACK_OFF = 0.5, 30  # seconds
+# No token is shorter than a byte. Beside the text come what a chat template adds, and images, which go by their pixels.
+TEMPLATE_TOKENS, IMAGE_TOKENS = 1000, 50_000
 Request = dict[str, Any]
 Answer = tuple[bool, str]  # whether the server took the request, and the reply or else the server's message
 
@@ -48,7 +53,8 @@ class EndpointSettings(Record):
 
     def over(self, shared: "EndpointSettings") -> Self:
         """A role's settings, filled from the shared ones. A role with its own address inherits nothing, so no key."""
-        inherited = {} if self.url else shared.model_dump()
+        another_model = self.model and shared.model and self.model != shared.model  # whose prices are not known
+        inherited = {} if self.url else shared.model_dump(exclude=PRICES if another_model else None)
         return self.model_copy(update=inherited | self.model_dump(exclude_defaults=True))
 
     def cost(self, input_tokens: int, output_tokens: int) -> float | None:
@@ -57,26 +63,46 @@ class EndpointSettings(Record):
         return (input_tokens * self.input_price + output_tokens * self.output_price) / 1e6
 
 
+class Unanswered(Fault):
+    """The request has had all its retries."""
+
+
 class Answers(Record):
-    """The server's side of an exchange that ended well."""
+    """The server's side of an exchange."""
 
     answers: list[Answer]
+    ended: bool = True
 
 
 class Endpoint:
+    """A run hands it its `cache` and its `ledger`."""
+
     def __init__(self, role: str, settings: EndpointSettings, redaction: RedactionSettings) -> None:
         if not settings.url or not settings.model:
             raise BadInput(f"The {role} needs an address and a model. Set {role}.url and {role}.model, or endpoint's.")
-        if settings.key_env and not os.environ.get(settings.key_env):
-            raise BadInput(f"The {role}'s key_env names the variable {settings.key_env}, which is not set.")
+        self._key = os.environ.get(settings.key_env, "").strip() if settings.key_env else "none"
+        if not (self._key and self._key.isascii() and self._key.isprintable()):
+            problem = "holds characters that no key has" if self._key else "is not set"
+            raise BadInput(f"The {role}'s key_env names the variable {settings.key_env}, which {problem}.")
         self.role, self.settings, self._redaction = role, settings, redaction
-        self.cache = TrialCache()
-        self.input_tokens = self.output_tokens = 0
-        self._threads = ThreadPoolExecutor(settings.at_once)
-        self._underway: dict[str, asyncio.Lock] = {}
+        self.where = f"the {role} at {settings.url}"
+        self.cache, self.ledger = TrialCache(), Ledger(Budget(), 0, Spent())
+        self._url = f"{settings.url.rstrip('/')}/chat/completions"
+        self._underway = WeakValueDictionary[str, asyncio.Lock]()
+        self._slots = WeakValueDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore]()
+        self._retry_after: float | None = None  # as the last response gave it
+        self._has_served = self._is_shut = False
+
+    @property
+    def input_tokens(self) -> int:
+        return self.ledger.spent.roles.get(self.role, Usage()).input_tokens
+
+    @property
+    def output_tokens(self) -> int:
+        return self.ledger.spent.roles.get(self.role, Usage()).output_tokens
 
     def outgoing(self, request: Request) -> Request:
-        """Exactly what would be sent."""
+        """Exactly what `converse` would send."""
         redactor = Redactor(self._redaction)
 
         def redacted(content: Any) -> Any:
@@ -88,67 +114,101 @@ class Endpoint:
         return {**request, "messages": messages, "model": self.settings.model, "max_tokens": self.settings.max_tokens}
 
     def knows(self, request: Request) -> bool:
-        return self.cache.get(Answers, digest(self.outgoing(request))) is not None
+        known = self.cache.get(Answers, digest(self.outgoing(request)))
+        return known is not None and known.ended
 
     async def converse(self, request: Request, exchange: Callable[[Request], Generator[Request, Answer, Any]]) -> Any:
-        """Carry out an exchange that opens with this request and returns a result, from the cache if it is there."""
+        """Carry out an exchange that opens with this request and returns a result, from the cache as far as it goes."""
         key = digest(request := self.outgoing(request))
-        try:
-            # Equal attempts must get equal grades, and one request is enough for them.
-            async with self._underway.setdefault(key, asyncio.Lock()):
-                known, answers = self.cache.get(Answers, key), list[Answer]()
-                steps, earlier = exchange(request), iter(known.answers if known else ())
+        async with self.alone(key):
+            known, answers = self.cache.get(Answers, key), list[Answer]()
+            steps, earlier = exchange(request), iter(known.answers if known else ())
+            request = next(steps)
+            while True:
+                answers.append(next(earlier, None) or await self._answer(request, answers))
                 try:
-                    request = next(steps)
-                    while True:
-                        answers.append(next(earlier, None) or await self._send(request))
-                        request = steps.send(answers[-1])
+                    request = steps.send(answers[-1])
                 except StopIteration as done:
                     self.cache.put({key: Answers(answers=answers)})
                     return done.value
+                except Exception:
+                    self.cache.put({key: Answers(answers=[], ended=False)})  # whoever asks again starts afresh
+                    raise
+                if not known or len(answers) > len(known.answers):
+                    self.cache.put({key: Answers(answers=answers, ended=False)})
+
+    def alone(self, key: str) -> asyncio.Lock:
+        """Equal requests must get equal replies, and one is enough for them."""
+        return self._underway.setdefault(key, asyncio.Lock())
+
+    async def send(self, request: Request, waited: Callable[[float], None] = lambda _: None) -> Said | str:
+        """The reply, or the words in which the server rejects the request. It is sent as it is, and not cached.
+
+        `waited` is told the seconds that went on anything but the last try, even if this is cancelled.
+        """
+        body, asked, tried = json.dumps(request).encode(), time.monotonic(), None
+        worst = self._worst_case(request, len(body))
+        try:
+            # A request keeps its slot while it backs off, which eases a server that is overloaded.
+            async with self._slots.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(self.settings.at_once)):
+                for failures in range(self.settings.retries + 1):
+                    if failures:
+                        await asyncio.sleep(self.back_off(failures))
+                    async with self.ledger.reserved(self.role, worst) as bill:
+                        tried = time.monotonic()
+                        try:
+                            response = await post(self._url, self._key, body, self.settings.seconds)
+                        except asyncio.CancelledError:
+                            if self._is_shut:  # a mistyped key must not use up the budget
+                                bill.used = Usage()
+                            raise
+                        outcome, self._retry_after = read(response, self._key), response.retry_after
+                        bill.used, bill.is_answered = self._used(outcome) or worst, isinstance(outcome, Said)
+                    if isinstance(outcome, Said):
+                        self._has_served, self._is_shut = True, False
+                        return outcome
+                    if outcome.kind == "rejected":
+                        return outcome.message
+                    self._stop_unless_passing(outcome)
+                    tried, trouble = None, outcome.message
+            raise Unanswered(f"{self.where} failed: {trouble[:300]}")
         finally:
-            self._underway.pop(key, None)
+            waited((tried or time.monotonic()) - asked)
 
-    async def _send(self, request: Request) -> Answer:
-        import openai
+    def back_off(self, failures: int) -> float:
+        """Seconds to wait: as many as the server asks, or else twice as many each time. Jitter keeps retries apart."""
+        seconds = min(FIRST_WAIT * 2 ** min(failures - 1, 16), LONGEST_BACK_OFF) * random.uniform(0.75, 1)
+        asked = self._retry_after
+        return asked if asked and 0 < asked <= LONGEST_WAIT else seconds
 
-        where = f"the {self.role} at {self.settings.url}"
-        for _ in range(ATTEMPTS):
-            try:
-                completion = await asyncio.wrap_future(self._threads.submit(self._create, self._client, request))
-                usage = completion.get("usage") or {}
-                self.input_tokens += usage.get("prompt_tokens") or 0
-                self.output_tokens += usage.get("completion_tokens") or 0
-                return True, str(completion["choices"][0]["message"]["content"] or "")
-            except (openai.AuthenticationError, openai.PermissionDeniedError, openai.NotFoundError) as error:
-                raise BadInput(f"Check the address, model and key_env of {where}: {error.message[:300]}") from error
-            except (openai.BadRequestError, openai.UnprocessableEntityError) as error:
-                return False, error.message
-            except openai.APIError as error:  # the client has waited and retried already
-                if getattr(error, "status_code", None) == TOO_LARGE:
-                    return False, f"Error code: {TOO_LARGE}"
-                raise Fault(f"{where} failed: {error.message[:300]}") from error
-            except (ValueError, LookupError, TypeError, AttributeError):
-                continue
-        raise Fault(f"{where} does not reply with chat completions")
+    async def _answer(self, request: Request, before: list[Answer]) -> Answer:
+        if bad_replies := sum(taken for taken, _ in before):
+            await asyncio.sleep(self.back_off(bad_replies))
+        said = await self.send(request)
+        return (False, said) if isinstance(said, str) else (True, "" if said.end == "refusal" else said.text)
 
-    @staticmethod
-    def _create(client: "OpenAI", request: Request) -> Mapping[str, Any]:
-        return client.chat.completions.with_raw_response.create(**request).http_response.json()
+    def _stop_unless_passing(self, failure: Failure) -> None:
+        if failure.kind == "passing":
+            return
+        self._is_shut, message = not self._has_served, failure.message[:300]
+        if failure.kind == "unfit":
+            raise BadInput(f"Check the address, model and key_env of {self.where}: {message}")
+        raise RinrError(f"No quota is left for {self.where}. Once there is, the same command goes on. {message}")
 
-    @cached_property
-    def _client(self) -> "OpenAI":
-        from openai import Omit, OpenAI
+    def _worst_case(self, request: Request, size: int) -> Usage:
+        lists = (message["content"] for message in request["messages"] if isinstance(message["content"], list))
+        images = [part["image_url"]["url"] for parts in lists for part in parts if "image_url" in part]
+        sent = size + TEMPLATE_TOKENS + sum(IMAGE_TOKENS - len(image) for image in images)
+        limit = request.get("max_tokens") or request.get("max_completion_tokens")
+        if not limit and (self.ledger.budget.tokens or self.ledger.budget.money):
+            raise BadInput(f"The budget cannot be held, as {self.where} takes no limit on a reply's tokens.")
+        return self._usage(sent, limit or self.settings.max_tokens)
 
-        settings = self.settings
-        key = os.environ[settings.key_env] if settings.key_env else "none"
-        # The client would add these from the environment, where they are meant for another server.
-        ambient = [line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()]
-        headers: dict[str, Any] = {name: Omit() for name in ("OpenAI-Organization", "OpenAI-Project", *ambient)}
-        return OpenAI(
-            base_url=settings.url,
-            api_key=key,
-            timeout=settings.seconds,
-            max_retries=settings.retries,
-            default_headers={**headers, "Authorization": f"Bearer {key}"},
-        )
+    def _used(self, outcome: Said | Failure) -> Usage | None:
+        """None if it is not known."""
+        if isinstance(outcome, Said):
+            return self._usage(*outcome.tokens) if outcome.tokens else None
+        return Usage() if outcome.is_free else None
+
+    def _usage(self, sent: int, back: int) -> Usage:
+        return Usage(requests=1, input_tokens=sent, output_tokens=back, money=self.settings.cost(sent, back) or 0.0)

@@ -6,12 +6,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from rinr_core.files import digest, new_folder
-from rinr_core.models.loading import ModelSource
 from rinr_core.models.protocols import Chat, Policy, TokenSampler
-from rinr_core.models.token_chat import TokenChat
+
+if TYPE_CHECKING:
+    from rinr_core.models.loading import ModelSource
 
 START = "start"  # the version that the run was given
 DESCRIPTIONS = ("*config.json", "*.index.json")  # what a checkpoint needs, beside its weights, to be loaded
@@ -32,8 +33,18 @@ class _Policy:
     chat: Callable[[], Chat]
 
 
+@dataclass(frozen=True)
+class OnePolicy:
+    """In place of `Policies`, where the weights are out of reach and so there is one version."""
+
+    only: Policy
+
+    def policy(self, version: str) -> Policy:
+        return self.only
+
+
 class Policies:
-    def __init__(self, source: ModelSource, engine: Engine, folder: Path) -> None:
+    def __init__(self, source: "ModelSource", engine: Engine, folder: Path) -> None:
         self.source, self._engine, self._folder = source, engine, folder
         self._base_id = digest(source.base, source.fingerprint, source.hardware, source.format.id)
         self._served: list[Path | None] = []
@@ -67,6 +78,8 @@ class Policies:
         return version
 
     def _chat(self, weights: Path | None) -> Chat:
+        from rinr_core.models.token_chat import TokenChat  # imports transformers
+
         if self._served != [weights]:
             self._engine.serve(weights)
             self._served = [weights]

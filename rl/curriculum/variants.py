@@ -90,7 +90,7 @@ class Augmenter:
         if ledger.budget.tokens:
             room = ledger.budget.tokens - ledger.spent.tokens - ledger.held_back * self.tokens_per_rollout
             count = min(count, room // (2 * MOST_REPLIES * endpoint.settings.max_tokens))  # half is for training
-        proposer, before = Proposer(endpoint, grounds), endpoint.output_tokens
+        proposer = Proposer(endpoint, grounds)
 
         async def proposed(parent: Task) -> Task:
             draws = random.Random(seed_from(seed, parent.id))
@@ -98,13 +98,10 @@ class Augmenter:
             return await executed(draft, grounds, self.redaction)
 
         parents = [task for task in train if task.id in cookbook.recipes or can_be_reworded(task)][: max(0, count)]
-        try:
-            return {
-                "proposed": self._results(proposed(task) for task in parents if task.method),
-                "reworded": self._results(proposer.reworded(task) for task in parents if not task.method),
-            }
-        finally:
-            ledger.charge(tokens=endpoint.output_tokens - before)
+        return {
+            "proposed": self._results(proposed(task) for task in parents if task.method),
+            "reworded": self._results(proposer.reworded(task) for task in parents if not task.method),
+        }
 
     def _results(self, jobs: Iterable[Awaitable[Task]]) -> list[Task | str]:
         async def result(job: Awaitable[Task]) -> Task | str:

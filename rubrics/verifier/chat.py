@@ -15,6 +15,8 @@ OVERFLOW = re.compile(
     r"|maximum number of tokens|too large for|error code: 413",
     re.IGNORECASE,
 )
+UNKNOWN = re.compile(r"unsupported|unrecogni|unknown|unexpected|not (supported|permitted|allowed)", re.IGNORECASE)
+TOO_HIGH = re.compile(r"max_\w*tokens.*(too large|at most|(less|greater) than|<=|maximum|range)", re.IGNORECASE)
 
 
 class Overflow(Exception):
@@ -44,7 +46,7 @@ def exchange(request: Request, validate: Callable[[Any], T]) -> Generator[Reques
     asked, problem = request["messages"], ""
     for _ in range(TRIES):
         while not (answer := (yield request))[0]:
-            request = _adapted(request, answer[1])
+            request = adapted(request, answer[1])
         try:
             return validate(_object_in(answer[1]))
         except (ValueError, RecursionError) as error:
@@ -55,13 +57,15 @@ def exchange(request: Request, validate: Callable[[Any], T]) -> Generator[Reques
     raise Invalid(f"its replies were not valid: {problem}")
 
 
-def _adapted(request: Request, refusal: str) -> Request:
+def adapted(request: Request, refusal: str) -> Request:
     """Servers differ in the parameters that they take, and name the one that they do not."""
     if OVERFLOW.search(refusal):
         raise Overflow(refusal)
     rest = dict(request)
-    if "max_completion_tokens" in refusal and "max_tokens" in rest:
+    if "max_tokens" in rest and ("max_completion_tokens" in refusal or _is_unknown("max_tokens", refusal)):
         return {"max_completion_tokens": rest.pop("max_tokens"), **rest}
+    if _is_unknown("max_completion_tokens", refusal) and rest.pop("max_completion_tokens", None):
+        return rest
     for name in ("response_format", "temperature", "seed"):
         if name in refusal and name in rest:
             del rest[name]
@@ -69,8 +73,15 @@ def _adapted(request: Request, refusal: str) -> Request:
     raise Unusable(refusal)
 
 
+def _is_unknown(limit: str, refusal: str) -> bool:
+    """As against too high, which is no reason to go without a limit."""
+    return limit in refusal and bool(UNKNOWN.search(refusal)) and not TOO_HIGH.search(refusal)
+
+
 def _object_in(reply: str) -> Any:
     """The object that ends the reply, after any thinking. One that stands earlier may be quoted from the data."""
+    if not reply.strip():
+        raise ValueError("it is empty, or a refusal")
     text, found, end = reply.strip().removesuffix("```").rstrip(), None, 0
     if not text.startswith("{"):
         text = text.rpartition("</think>")[2]

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from rinr.config import Config, flattened, load_config, parse_settings
+from rinr.config import ROLES, Config, flattened, load_config, parse_settings
 from rinr.inputs import QUICKSTART
 from rinr_core.errors import BadInput
 from rinr_core.models.endpoint import EndpointSettings
@@ -45,13 +45,11 @@ def test_a_bad_config_is_refused_with_the_remedy(tmp_path, text, message):
 
 def test_an_address_that_only_the_judge_completes_makes_no_augmenter():
     shared = {"endpoint.url": "http://127.0.0.1:1/v1", "judge.model": "m"}
-    assert not load_config(None, shared).augmenter_endpoint()
-    assert load_config(None, shared | {"endpoint.model": "m"}).augmenter_endpoint()
+    assert not load_config(None, shared).endpoint_of("augmenter")
+    assert load_config(None, shared | {"endpoint.model": "m"}).endpoint_of("augmenter")
 
 
 def test_the_docs_list_every_setting():
     documented = re.findall(r"^\| `([a-z_.]+)` \|", (ROOT / "docs/configuration.md").read_text(), re.MULTILINE)
-    shared = {
-        f"{role}.{key}" for role in ("writer", "judge", "auditor", "augmenter") for key in EndpointSettings.model_fields
-    }
+    shared = {f"{role}.{key}" for role in ROLES if role != "endpoint" for key in EndpointSettings.model_fields}
     assert sorted(documented) == sorted(flattened(Config()).keys() - shared)

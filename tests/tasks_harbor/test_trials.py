@@ -80,7 +80,7 @@ def test_too_many_faults_stop_the_run():
     def down(*_):
         raise Fault("server down")
 
-    with pytest.raises(RinrError, match=r"10 of 10 trials.*server down"):
+    with pytest.raises(RinrError, match=r"6 of 10 trials.*server down"):
         TrialRunner(Grounds()).run_trials(Scripted(down), Harness(), TASKS)
 
 
@@ -100,6 +100,7 @@ def test_a_judges_fault_leaves_the_trial_ungraded_and_only_the_grading_is_repeat
     with serving(lambda request: refusal(500, "down") if down else keyword_judge(request)) as server:
         judge = Judge(JudgeSettings(url=server.url, model="m", retries=0), RedactionSettings())
         runner, policy = TrialRunner(Grounds(judge=judge)), Scripted(lambda *_: "GOOD\n```\nprint(1)\n```")
+        judge.endpoint.ledger = runner.ledger
         assert runner.run_trials(policy, Harness(), [essay_task()])[0].grade is None
         down = False
         assert runner.run_trials(policy, Harness(), [essay_task()])[0].result == 1

@@ -58,9 +58,7 @@ def vary(folder, train, splits=None, server=None, variants=40, turns=3, tokens=N
     settings = server and EndpointSettings(url=server.url, model="m", retries=0)
     endpoint = server and Endpoint("augmenter", settings, RedactionSettings())
     augmenter = Augmenter(splits, runner, store, RedactionSettings(), endpoint, 1)
-    made = augmenter.vary(train, Harness(), CurriculumSettings(variants=variants), 0)
-    assert runner.ledger.spent.tokens == (endpoint.output_tokens if endpoint else 0)
-    return made
+    return augmenter.vary(train, Harness(), CurriculumSettings(variants=variants), 0)
 
 
 @pytest.fixture(scope="module")

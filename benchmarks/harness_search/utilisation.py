@@ -1,0 +1,110 @@
+"""How busy `run_trials` keeps an endpoint: python benchmarks/harness_search/utilisation.py
+
+The server is a process of its own that answers after 200 ms. With 64 requests at once the ideal is 320 a second.
+Cache and ledger are on disk, as in a run, and the clock covers the whole of each call to `run_trials`.
+"""
+
+import asyncio
+import json
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from aiohttp import web
+
+from rinr_core.agent.tools import FunctionTool, Tools
+from rinr_core.budgets import Budget, Ledger, Spent
+from rinr_core.harness import Harness
+from rinr_core.models.endpoint import Endpoint, EndpointSettings
+from rinr_core.records import Task
+from rinr_core.redaction import RedactionSettings
+from rinr_core.run_cache import RunCache
+from rubrics.construction import build_rubric
+from tasks_harbor.endpoint_policy import EndpointPolicy
+from tasks_harbor.grounds import Grounds
+from tasks_harbor.trials import TrialRunner
+
+LATENCY, AT_ONCE, REQUESTS, TURNS = 0.2, 64, 1920, 3
+HARNESS = Harness(instructions="Read the question, use the tools where they help, and answer briefly. " * 28)
+
+
+def double(number: int) -> int:
+    """Twice a number."""
+    return 2 * number
+
+
+def measure() -> dict[str, float]:
+    """`endpoint_utilisation` is the lower of the single-turn and the multi-turn figure."""
+    with _server() as url:
+        single, cpu = _rate(url, {}, REQUESTS)
+        multi, _ = _rate(url, {"double": FunctionTool(double)}, REQUESTS // TURNS)
+        small, _ = _rate(url, {}, AT_ONCE)
+    return {
+        "endpoint_utilisation": min(single, multi),
+        "endpoint_utilisation_single_turn": single,
+        "endpoint_utilisation_multi_turn": multi,
+        "endpoint_utilisation_batches_of_64": small,
+        "endpoint_client_cpu_ms": 1000 * cpu,
+    }
+
+
+def _rate(url: str, tools: Tools, batch: int) -> tuple[float, float]:
+    """The share of the ideal rate, and the client's CPU seconds for a request."""
+    count = REQUESTS // TURNS if tools else REQUESTS
+    tasks = [
+        Task(id=str(n), instruction=f"Question {n}", reference="4", rubric=build_rubric("4")) for n in range(count)
+    ]
+    settings = EndpointSettings(url=url, model="m", at_once=AT_ONCE, input_price=1, output_price=1)
+    endpoint = Endpoint("policy", settings, RedactionSettings())
+    with tempfile.TemporaryDirectory() as folder, closing(RunCache(Path(folder) / "trials.sqlite")) as cache:
+        ledger = Ledger(Budget(money=100), 0, Spent(), lambda now: cache.put({"run": now}))
+        endpoint.cache, endpoint.ledger = cache, ledger
+        runner, policy = TrialRunner(Grounds(tools), cache, ledger), EndpointPolicy(endpoint, native=True)
+        started, cpu = time.perf_counter(), time.process_time()
+        trials = [
+            t for at in range(0, count, batch) for t in runner.run_trials(policy, HARNESS, tasks[at : at + batch])
+        ]
+        seconds, cpu = time.perf_counter() - started, time.process_time() - cpu
+    if ledger.spent.roles["policy"].requests != REQUESTS or not all(trial.result for trial in trials):
+        raise RuntimeError("The trials did not go as the server's script says.")
+    return REQUESTS / seconds / (AT_ONCE / LATENCY), cpu / REQUESTS
+
+
+@contextmanager
+def _server() -> Iterator[str]:
+    with socket.create_server(("127.0.0.1", 0), backlog=2 * AT_ONCE) as listener:
+        command = [sys.executable, __file__, str(listener.fileno())]
+        with subprocess.Popen(command, pass_fds=[listener.fileno()], stdout=subprocess.PIPE) as process:
+            try:
+                process.stdout.readline()  # it is ready
+                yield f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
+            finally:
+                process.kill()
+
+
+async def _complete(request: web.Request) -> web.Response:
+    asked, message = await request.json(), {"role": "assistant", "content": "Answer: 4"}
+    if "tools" in asked and sum(turn["role"] == "tool" for turn in asked["messages"]) < TURNS - 1:
+        call = {"type": "function", "function": {"name": "double", "arguments": '{"number": 2}'}}
+        message |= {"content": None, "tool_calls": [call]}
+    await asyncio.sleep(LATENCY)
+    usage = {"prompt_tokens": 500, "completion_tokens": 10}
+    return web.json_response({"choices": [{"message": message, "finish_reason": "stop"}], "usage": usage})
+
+
+def _serve(listener: socket.socket) -> None:
+    app = web.Application()
+    app.router.add_post("/v1/chat/completions", _complete)
+    web.run_app(app, sock=listener, access_log=None, print=lambda _: print(flush=True))
+
+
+if __name__ == "__main__":
+    if sys.argv[1:]:
+        _serve(socket.socket(fileno=int(sys.argv[1])))
+    else:
+        print(json.dumps(measure()))

@@ -1,0 +1,76 @@
+"""HTTP for endpoints. Every batch has its own event loop, so the connections live in a thread that outlasts it."""
+
+import asyncio
+import atexit
+import threading
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from functools import cache
+from typing import NamedTuple
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+UNREACHED, LOST = -1, -2  # in place of a status: the request never left, or its answer never came
+IDLE_SECONDS = 60
+
+
+class Response(NamedTuple):
+    status: int
+    body: str
+    retry_after: float | None = None  # seconds
+
+
+async def post(url: str, key: str, body: bytes, seconds: float) -> Response:
+    """One try. Cancelling it closes the connection."""
+    pool = _pool()
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(pool.post(url, key, body, seconds), pool.loop))
+
+
+class _Pool:
+    def __init__(self) -> None:
+        import aiohttp
+
+        self.loop = asyncio.new_event_loop()
+        connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS, loop=self.loop)
+        self._session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar(loop=self.loop))
+        threading.Thread(target=self.loop.run_forever, name="endpoints", daemon=True).start()
+        atexit.register(lambda: asyncio.run_coroutine_threadsafe(self._session.close(), self.loop).result())
+
+    async def post(self, url: str, key: str, body: bytes, seconds: float) -> Response:
+        import aiohttp
+
+        headers = {"Content-Type": "application/json", "Authorization": f"Bearer {key}"}
+        limit = aiohttp.ClientTimeout(total=seconds)
+        try:
+            # A redirect would send the request to an address that the user did not configure.
+            async with self._session.post(
+                url, data=body, headers=headers, timeout=limit, proxy=_proxy_for(url), allow_redirects=False
+            ) as response:
+                text = (await response.read()).decode("utf-8-sig", errors="replace")
+                return Response(response.status, text, _retry_after(response.headers))
+        except (aiohttp.ClientConnectorError, aiohttp.InvalidURL) as error:
+            return Response(UNREACHED, str(error))
+        except (aiohttp.ClientError, OSError) as error:  # TimeoutError is among these, and must not reach an episode
+            return Response(LOST, str(error) or f"no answer in {seconds:g} seconds")
+
+
+_pool = cache(_Pool)
+
+
+@cache
+def _proxy_for(url: str) -> str | None:
+    """aiohttp's own look at the environment would also take passwords from ~/.netrc."""
+    address = urlsplit(url)
+    return None if proxy_bypass(address.netloc) else getproxies().get(address.scheme)
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    with suppress(KeyError, ValueError):
+        return float(headers["Retry-After-Ms"]) / 1000
+    with suppress(KeyError, ValueError):
+        return float(headers["Retry-After"])
+    with suppress(KeyError, ValueError):
+        return parsedate_to_datetime(headers["Retry-After"]).timestamp() - time.time()
+    return None

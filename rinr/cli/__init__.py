@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from rinr.cli.batch import batch
 from rinr.cli.commands import app
 from rinr_core.errors import BadInput, RinrError
 
@@ -16,6 +17,8 @@ QUIET_LIBRARIES = {
     "TRANSFORMERS_VERBOSITY": "error",
     "TRL_EXPERIMENTAL_SILENCE": "1",
 }
+
+app.command()(batch)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

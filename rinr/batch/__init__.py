@@ -1,0 +1,1 @@
+"""Batch jobs: a grid of ordinary runs, each in a process of its own, here or on a Ray cluster."""

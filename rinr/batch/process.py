@@ -1,0 +1,85 @@
+"""One job as a `rinr` process that cannot outlive whoever started it. The same here and on a Ray worker."""
+
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from threading import Event, Thread
+
+from filelock import FileLock, Timeout
+
+from rinr.batch.folder import BatchFolder
+from rinr.batch.grid import Job
+from rinr_core.errors import BadInput
+from rinr_core.models.vllm.server import STOP_SECONDS, WATCHER
+from rinr_core.store import LOCK
+
+RINR = ("-P", "-u", "-c", "from rinr.cli import main; main()")  # -P: the user's folders must not shadow rinr's
+POLL_SECONDS = 0.05
+FAILURE_CHARS = 500
+
+
+def require_keys(job: Job, where: str) -> None:
+    """The message leaves out the variable's name, which may be a key given by mistake."""
+    for setting, variable in job.key_variables.items():
+        if not os.environ.get(variable):
+            raise BadInput(f"{setting} of job {job.number} names an environment variable that is not set {where}.")
+
+
+def run_job(job: Job, folder: BatchFolder, home: Path, variables: Mapping[str, str], stop: Event) -> str | None:
+    """Returns why it failed, or None. A finished run only checks that its inputs are unchanged."""
+    run = folder.run(job).folder
+    arguments = [job.command, str(folder.config(job)), "--out", str(run), *job.options]
+    keys = [os.environ[variable] for variable in job.key_variables.values()]
+    if run.is_dir():  # an attempt whose starter was killed may still be stopping
+        with suppress(Timeout), FileLock(run / LOCK, timeout=2 * STOP_SECONDS):
+            pass
+    with subprocess.Popen(["/bin/sh", "-c", WATCHER], stdin=subprocess.PIPE, process_group=0) as watcher:
+        process = subprocess.Popen(
+            [sys.executable, *RINR, *arguments],
+            cwd=home,
+            env={**os.environ, **variables, "PYTHONIOENCODING": "utf-8"},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+            process_group=watcher.pid,
+        )
+        last = deque([""], maxlen=1)
+        logger = Thread(target=_log, args=(arguments, process.stdout, keys, folder.log(job), last), daemon=True)
+        try:
+            logger.start()
+            while process.poll() is None and not stop.wait(POLL_SECONDS):
+                pass
+        finally:
+            _end(process, watcher.pid)
+    logger.join(STOP_SECONDS)
+    if process.returncode < 0:
+        return f"ended by a signal: {signal.strsignal(-process.returncode)}"
+    return (last[0][:FAILURE_CHARS] or f"exit code {process.returncode}") if process.returncode else None
+
+
+def _log(arguments: Sequence[str], lines: Iterable[str], keys: Sequence[str], path: Path, last: deque[str]) -> None:
+    with path.open("a", encoding="utf-8", buffering=1) as log:
+        print("$ rinr", shlex.join(arguments), file=log)
+        for line in lines:
+            for key in keys:  # a server may repeat a key in its refusal
+                line = line.replace(key, "[key]")
+            log.write(line)
+            if line.strip():
+                last.append(line.strip())
+
+
+def _end(process: subprocess.Popen[str], group: int) -> None:
+    """The watcher has not been reaped yet, so the group's number cannot have gone to another process."""
+    process.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(STOP_SECONDS)
+    os.killpg(group, signal.SIGKILL)
+    process.wait()

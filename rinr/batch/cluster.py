@@ -2,7 +2,6 @@
 
 import logging
 import os
-import secrets
 import signal
 import socket
 from collections.abc import Iterator, Sequence
@@ -15,7 +14,7 @@ from urllib.parse import urlsplit
 from rinr.batch.driver import Share, Wishes
 from rinr.batch.folder import BatchFolder
 from rinr.batch.grid import Job
-from rinr.batch.process import require_keys, run_job
+from rinr.batch.process import confinement, require_keys, run_job
 from rinr_core.errors import BadInput, RinrError
 from rinr_core.models.vllm.server import STOP_SECONDS
 
@@ -36,15 +35,14 @@ class RayWorkers:
                 "Start its workers first, or lower --cpus or --gpus."
             )
         self.at_once = min(wishes.at_once or fitting, len(jobs))
-        self._folder = BatchFolder(folder.path.absolute())
-        self._token = secrets.token_hex()
-        folder.marker.write_text(self._token)
+        self._folder = folder
+        self._variables = confinement(share.cpus, None if share.gpus else [])  # Ray names the GPUs that it gives
         self._task = ray.remote(num_cpus=share.cpus, num_gpus=share.gpus, max_retries=RETRIES)(run_on_node)
 
     def run(self, job: Job, stop: Event) -> str | None:
         import ray
 
-        task = self._task.remote(job, self._folder, Path.cwd(), self._token)
+        task = self._task.remote(job, self._folder, Path.cwd(), self._variables)
         while not ray.wait([task], timeout=POLL_SECONDS)[0]:
             if stop.is_set():
                 ray.cancel(task)
@@ -58,25 +56,22 @@ class RayWorkers:
             return f"Ray: {str(error).strip().splitlines()[0]}"
 
 
-def run_on_node(job: Job, folder: BatchFolder, home: Path, token: str) -> str | None:
-    """Ray has set OMP_NUM_THREADS and CUDA_VISIBLE_DEVICES to the job's share."""
+def run_on_node(job: Job, folder: BatchFolder, home: Path, variables: dict[str, str]) -> str | None:
     node = socket.gethostname()
-    # The token tells the driver's folder from a copy of it.
-    if not (home.is_dir() and folder.marker.is_file() and folder.marker.read_text() == token):
+    if not (home.is_dir() and folder.is_the_claimed_one()):
         raise BadInput(
             f"The node {node} does not see {folder.path} and {home} as the driver does. "
             "Every node needs them on a shared file system, under the same paths."
         )
     require_keys(job, f"on the node {node}. Set it there before `ray start`")
-    return run_job(job, folder, home, {}, Event())
+    return run_job(job, folder, home, variables, Event())  # Ray cancels it with a KeyboardInterrupt
 
 
 @contextmanager
 def connected(address: str) -> Iterator[None]:
     if not ((spec := find_spec("ray")) and spec.origin):
         raise BadInput("--ray needs Ray: pip install 'rinr[ray]'.")
-    if address != "auto":
-        _require_listener(address)
+    _require_listener(address)
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
     import ray
 
@@ -93,13 +88,13 @@ def connected(address: str) -> Iterator[None]:
 
 
 def _require_listener(address: str) -> None:
-    """Ray would try a wrong address for minutes, and for some words start a cluster of its own."""
+    """Ray would try a dead address for minutes, even one that `auto` finds, and start a cluster for `local`."""
     try:
         parts = urlsplit(f"//{address}")
         if not (parts.hostname and parts.port):
             raise ValueError
         socket.create_connection((parts.hostname, parts.port), CONNECT_SECONDS).close()
     except ValueError as error:
-        raise BadInput(f"--ray {address}: give the head's HOST:PORT, or `auto`.") from error
+        raise BadInput(f"--ray {address}: give the head's HOST:PORT.") from error
     except OSError as error:
         raise BadInput(f"--ray {address}: nothing answers there ({error}). Start the cluster first.") from error

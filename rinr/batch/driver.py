@@ -57,7 +57,6 @@ def run_jobs(
     def attempt(job: Job) -> Result:
         was_finished = folder.run(job).summary.exists()
         try:
-            folder.save_config(job)
             if not (failure := workers.run(job, stop)):
                 return result_of(job, folder.run(job), "reused" if was_finished else "finished")
         except (RinrError, OSError) as error:

@@ -1,5 +1,6 @@
 """The batch folder: who owns it, and where each thing lies in it."""
 
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,11 +16,12 @@ from rinr_core.store import LOCK, RunStore
 
 class BatchFolder:
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path = path = path.absolute()  # a Ray worker has another working directory
         self.marker = path / ".batch"
         self.jobs_csv = path / "jobs.csv"
         self.means_csv = path / "means.csv"
         self.json = path / "batch.json"
+        self._token = secrets.token_hex()
 
     def run(self, job: Job) -> RunStore:
         return RunStore(self.path / job.name)
@@ -49,9 +51,14 @@ class BatchFolder:
         except Timeout as error:
             raise BadInput(f"Another batch is running in {self.path}.") from error
         with lock:
+            self.marker.write_text(self._token)
             for table in (self.jobs_csv, self.means_csv, self.json):
                 table.unlink(missing_ok=True)
             yield
+
+    def is_the_claimed_one(self) -> bool:
+        """On another machine: whether the path leads to this very folder, and not to a copy or to nothing."""
+        return self.marker.is_file() and self.marker.read_text() == self._token
 
     def save_config(self, job: Job) -> None:
         """Without the defaults: a run adapts some settings to its tasks, unless they are given."""

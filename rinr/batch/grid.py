@@ -61,7 +61,7 @@ class Job:
 
     @property
     def loads_a_model(self) -> bool:
-        return True
+        return not self.config.policy_is_remote
 
 
 def read_jobs(path: Path, presets: Mapping[str, Mapping[str, Any]]) -> list[Job]:

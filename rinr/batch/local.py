@@ -10,7 +10,7 @@ from threading import Event
 from rinr.batch.driver import Share, Wishes
 from rinr.batch.folder import BatchFolder
 from rinr.batch.grid import Job
-from rinr.batch.process import require_keys, run_job
+from rinr.batch.process import confinement, require_keys, run_job
 from rinr_core.errors import BadInput
 
 MOST_AT_ONCE = 8  # unless asked: jobs share the memory, and often an endpoint
@@ -31,10 +31,10 @@ class LocalWorkers:
 
         self._folder = folder
         self._free = SimpleQueue[dict[str, str]]()
-        threads = str(wishes.cpus or max(1, cores // self.at_once))
+        threads = wishes.cpus or max(1, cores // self.at_once)
         for slot in range(self.at_once):
-            own = ",".join(gpus[slot * share.gpus : (slot + 1) * share.gpus])
-            self._free.put({"OMP_NUM_THREADS": threads, "MKL_NUM_THREADS": threads, "CUDA_VISIBLE_DEVICES": own})
+            own = gpus[slot * share.gpus : (slot + 1) * share.gpus]
+            self._free.put(confinement(threads, own if gpus else None))
 
     def run(self, job: Job, stop: Event) -> str | None:
         variables = self._free.get()

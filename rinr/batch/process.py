@@ -6,10 +6,11 @@ import signal
 import subprocess
 import sys
 from collections import deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from threading import Event, Thread
+from typing import TextIO
 
 from filelock import FileLock, Timeout
 
@@ -31,8 +32,15 @@ def require_keys(job: Job, where: str) -> None:
             raise BadInput(f"{setting} of job {job.number} names an environment variable that is not set {where}.")
 
 
+def confinement(threads: int, gpus: Sequence[str] | None) -> dict[str, str]:
+    """The variables that hold a job to its share. With None, it sees the GPUs that its starter sees."""
+    variables = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
+    return variables if gpus is None else variables | {"CUDA_VISIBLE_DEVICES": ",".join(gpus)}
+
+
 def run_job(job: Job, folder: BatchFolder, home: Path, variables: Mapping[str, str], stop: Event) -> str | None:
     """Returns why it failed, or None. A finished run only checks that its inputs are unchanged."""
+    folder.save_config(job)
     run = folder.run(job).folder
     arguments = [job.command, str(folder.config(job)), "--out", str(run), *job.options]
     keys = [os.environ[variable] for variable in job.key_variables.values()]
@@ -65,10 +73,10 @@ def run_job(job: Job, folder: BatchFolder, home: Path, variables: Mapping[str, s
     return (last[0][:FAILURE_CHARS] or f"exit code {process.returncode}") if process.returncode else None
 
 
-def _log(arguments: Sequence[str], lines: Iterable[str], keys: Sequence[str], path: Path, last: deque[str]) -> None:
-    with path.open("a", encoding="utf-8", buffering=1) as log:
+def _log(arguments: Sequence[str], output: TextIO, keys: Sequence[str], path: Path, last: deque[str]) -> None:
+    with output, path.open("a", encoding="utf-8", buffering=1) as log:
         print("$ rinr", shlex.join(arguments), file=log)
-        for line in lines:
+        for line in output:
             for key in keys:  # a server may repeat a key in its refusal
                 line = line.replace(key, "[key]")
             log.write(line)

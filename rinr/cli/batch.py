@@ -25,7 +25,7 @@ COMPARABLE = (
 def batch(
     file: Annotated[Path, Argument(help="A YAML batch file.")],
     out: Annotated[Path | None, Option(help="The batch folder. Default: one under runs/.")] = None,
-    ray: Annotated[str | None, Option(metavar="ADDRESS", help="A running Ray cluster: HOST:PORT or auto.")] = None,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="A running Ray cluster's HOST:PORT.")] = None,
     at_once: Annotated[int | None, Option(min=1, help="Jobs at a time. Default: as many as fit.")] = None,
     cpus: Annotated[int | None, Option(min=1, help="Cores for each job.")] = None,
     gpus: Annotated[int | None, Option(min=0, help="GPUs for each job. Default: one, if it can use one.")] = None,
@@ -55,29 +55,30 @@ def batch(
         return _say_plan(jobs, folder)
 
     with ExitStack() as stack:
-        local = stack.enter_context(connected(ray)) if ray else LocalWorkers(jobs, folder, wishes)
+        if ray:
+            stack.enter_context(connected(ray))
+        workers = (RayWorkers if ray else LocalWorkers)(jobs, folder, wishes)
         folder.create()
         if not job:
             stack.enter_context(folder.claim())
-        workers = local or RayWorkers(jobs, folder, wishes)
         say(f"{len(jobs):,} × rinr {jobs[0].command}, {workers.at_once} at once. Runs and logs are in {folder.path}.")
         results = run_jobs(jobs, folder, workers, _say_end)
         _say_tables(results)
         if not job:
             write_tables(folder, results)
-            say(f"Tables: {folder.jobs_csv}, {folder.means_csv}, {folder.json}")
+            say(f"Tables: {folder.jobs_csv.name}, {folder.means_csv.name} and {folder.json.name} in {folder.path}")
     if failed := sum(result.status == "failed" for result in results):
         raise RinrError(f"{failed} of {len(results)} jobs failed. The same command tries them again.")
 
 
 def _say_plan(jobs: Sequence["Job"], folder: "BatchFolder") -> None:
-    rows: list[list[object]] = [["job", *jobs[0].values, "state", "folder"]]
+    rows: list[list[object]] = [["job", *jobs[0].values, "state", "name"]]
     for job in jobs:
         run = folder.run(job)
         state = "has a result" if run.summary.exists() else "started" if run.folder.exists() else "new"
-        rows.append([job.number, *job.values.values(), state, str(run.folder)])
+        rows.append([job.number, *job.values.values(), state, job.name])
     _say_columns(rows)
-    say("\nThis was a dry run: nothing was written.")
+    say(f"\nThe batch folder is {folder.path}. This was a dry run: nothing was written.")
 
 
 def _say_end(result: "Result") -> None:

@@ -154,7 +154,7 @@ def test_a_node_without_the_folder_or_the_key_says_so(cluster, server, tmp_path)
     assert "on a shared file system" in driver.communicate(timeout=PATIENCE)[0] and driver.returncode == 1
 
     path = write_batch(tmp_path, server.url, {"seed": [0]}, policy__key_env="DRIVER_KEY")
-    assert finish(start(path, tmp_path / "out", "--ray", "auto", env=os.environ | {"DRIVER_KEY": "k"})) == 1
+    assert finish(start(path, tmp_path / "out", "--ray", cluster.address, env=os.environ | {"DRIVER_KEY": "k"})) == 1
     assert "before `ray start`" in rows_of(tmp_path / "out")[0]["failure"]
     assert finish(start(path, tmp_path / "out", "--ray", cluster.address, "--gpus", "1")) == 2
     assert finish(start(path, tmp_path / "out", "--ray", "local")) == 2

@@ -145,4 +145,4 @@ def test_bad_input_is_refused_before_any_job_starts(tmp_path, capsys, grid, opti
 def test_a_dry_run_of_the_shipped_batch_lists_its_jobs_and_writes_nothing(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
     assert batch("configs/batch/seeds.yaml", "--dry-run", "--out", tmp_path / "out") == 0
-    assert capsys.readouterr().out.count(str(tmp_path / "out")) == 6 and not any(tmp_path.iterdir())
+    assert capsys.readouterr().out.count(" new ") == 6 and not any(tmp_path.iterdir())

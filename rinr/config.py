@@ -81,9 +81,9 @@ class Config(Record):
 
     def grounds(self, tools: Tools) -> Grounds:
         judge = self.judge.over(self.endpoint)
-        grounds = Grounds(
-            tools, self.agent, self.sandbox, Judge(judge, self.redact) if judge.url or judge.model else None
-        )
+        # An address alone is a mistake that the judge reports, unless it is there for the policy.
+        named = judge.model or self.judge.url or (judge.url and not self.policy_is_remote)
+        grounds = Grounds(tools, self.agent, self.sandbox, Judge(judge, self.redact) if named else None)
         # Enough to keep the policy's endpoint busy while other trials are with the judge.
         at_once = self.policy.over(self.endpoint).at_once + judge.at_once if self.policy_is_remote else 0
         return replace(grounds, at_once=max(grounds.at_once, at_once))

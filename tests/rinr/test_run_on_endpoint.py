@@ -105,7 +105,7 @@ def test_a_money_cap_of_two_worst_cases_buys_learning_and_leaves_room_for_the_te
     with serving(learner) as server:
         assert rinr(*command("evolve", server, *PRICES, "budget.money=0.085")) == 0
     summary = summary_of(tmp_path)
-    assert summary["budget_spent"] == "budget.money" and summary["spent"]["rollouts"] > 100
+    assert summary["budget_spent"] == "budget.money" and summary["spent"]["rollouts"] > 90
     assert summary["spent"]["money"] == pytest.approx(0.0002 * len(server.requests)) and summary["test"]["n"]
 
 

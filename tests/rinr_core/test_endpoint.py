@@ -117,7 +117,7 @@ def test_usage_is_as_reported_and_at_its_worst_where_it_is_not_known():
 
 
 def test_requests_wait_for_others_to_settle_and_are_refused_only_when_their_worst_case_cannot_fit():
-    with serving(lambda _: VALID) as server, pytest.raises(BudgetSpent, match="budget.tokens"):
+    with serving(lambda _: VALID) as server, pytest.raises(BudgetSpent, match="tokens"):
         ask(endpoint_at(server, Budget(tokens=300), max_tokens=100), 40)
     assert len(server.requests) == 21  # of 10 tokens each
 

@@ -136,7 +136,6 @@ def _improve_and_test(inputs: Inputs, engine: Engine | None, cache: TrialCache, 
     curriculum = Curriculum(config.curriculum, augmenter, runner, journal, config.seed)
     cycles = Cycles(config, policies, search, curriculum, splits.gate, runner, store, journal, start, observer.stage)
     start_gate = cycles.run()
-
     tested: dict[object, list[Trial]] = {}
 
     def trials_of(version: Version, tasks: Sequence[Task], seeds: Sequence[int], temperature: float) -> list[Trial]:

@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import os
 import threading
 import time
 from collections.abc import Mapping
@@ -57,6 +58,7 @@ class _Pool:
 
 
 _pool = cache(_Pool)
+os.register_at_fork(after_in_child=_pool.cache_clear)  # a child has no such thread
 
 
 @cache

@@ -163,7 +163,8 @@ class Endpoint:
                                 bill.used = Usage()
                             raise
                         outcome, self._retry_after = read(response, self._key), response.retry_after
-                        bill.used, bill.is_answered = self._used(outcome) or worst, isinstance(outcome, Said)
+                        bill.used = self._used(outcome) or worst
+                        bill.is_answered = response.status == 200 and isinstance(outcome, Said)
                     if isinstance(outcome, Said):
                         self._has_served, self._is_shut = True, False
                         return outcome

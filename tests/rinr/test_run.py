@@ -196,7 +196,7 @@ def test_test_is_read_last_and_only_train_is_trained_on(command, tmp_path, monke
     )
     assert exit_code(command(tmp_path, train__warm_start_updates=2, eval__pass_at=None)) == 0
     train, test = ({task.id for task in tasks_in(groups)} for groups in (splits[0].train, splits[0].test))
-    assert [bool(ids & test) for ids, _ in batches] == [False] * (len(batches) - 4) + [True] * 4
+    assert [bool(ids & test) for ids, _ in batches] == [False] * (len(batches) - 2) + [True] * 2  # two policies
     assert any(fresh for _, fresh in batches) and all(ids <= train for ids, fresh in batches if fresh)
 
 

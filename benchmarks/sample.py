@@ -6,8 +6,9 @@ A time covers taking up the adapter and sampling a batch. vLLM gets its quickest
 import argparse
 import tempfile
 
+from figures import show
 from grpo import sampling
-from grpo.measuring import in_own_process, show
+from grpo.measuring import in_own_process
 from grpo.workloads import Shape
 
 CASES = {"vs_vllm": Shape(512, 48, 32), "vs_vllm_no_sharing": Shape(0, 48, 96)}

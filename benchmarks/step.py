@@ -12,8 +12,9 @@ import tempfile
 from pathlib import Path
 
 import torch
+from figures import show
 from grpo import gpu, ours, sampling, stock
-from grpo.measuring import in_own_process, show
+from grpo.measuring import in_own_process
 from grpo.workloads import Quickstart, Shape
 
 from rinr_core.store import RunStore

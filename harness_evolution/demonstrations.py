@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import islice
 
+from harness_evolution.privacy import criterion_names
 from harness_evolution.reflector import Demonstration
 from rinr_core.records import Message, Task
 from rinr_core.rotation import in_turn
@@ -25,7 +26,7 @@ def release(train: Sequence[Group], count: int, seed: int) -> list[Demonstration
     return [
         Demonstration(
             example=(Message(role="user", text=task.request), *task.solution),
-            criteria=tuple(criterion.name for criterion in task.rubric),
+            criteria=tuple(criterion_names(task).values()),
         )
         for task in islice(mixed, min(count, int(len(train) * MAX_SHARE_OF_TRAIN)))
     ]

@@ -1,15 +1,14 @@
-"""The four edits that a reflector may propose, and the bounds that they must keep."""
+"""The edits that a reflector may propose. None of them can reach a tool, a grader or a budget."""
 
 from typing import Annotated, Literal
 
 from pydantic import Field
 
+from rinr_core.agent.history import ContextSettings
 from rinr_core.harness import Harness, Skill, Text
 from rinr_core.schema import Record
 
-MAX_INSTRUCTION_CHARS = 2_000
-MAX_SKILL_CHARS = 6_000
-MAX_EXAMPLES = 8
+EditKind = Literal["add skill", "change skill", "delete skill", "change instructions", "change context"]
 
 
 class InvalidEdit(Exception):
@@ -36,33 +35,42 @@ class ChangeInstructions(Record):
     instructions: Text
 
 
-Edit = Annotated[AddSkill | ChangeSkill | DeleteSkill | ChangeInstructions, Field(discriminator="kind")]
+class ChangeContext(Record):
+    kind: Literal["change context"] = "change context"
+    context: ContextSettings
+
+
+Edit = Annotated[AddSkill | ChangeSkill | DeleteSkill | ChangeInstructions | ChangeContext, Field(discriminator="kind")]
 
 
 def skill_name(edit: Edit) -> str | None:
-    if isinstance(edit, ChangeInstructions):
-        return None
-    return edit.name if isinstance(edit, DeleteSkill) else edit.skill.name
+    if isinstance(edit, AddSkill | ChangeSkill):
+        return edit.skill.name
+    return edit.name if isinstance(edit, DeleteSkill) else None
 
 
-def skill_chars(skill: Skill) -> int:
-    return len(skill.guidance) + sum(len(turn.text) for example in skill.examples for turn in example)
+def target(edit: Edit) -> str:
+    """The part of a harness that an edit replaces."""
+    return skill_name(edit) or edit.kind
+
+
+def title(edit: Edit) -> str:
+    return f"{edit.kind} {skill_name(edit) or ''}".strip()
 
 
 def applied(edit: Edit, parent: Harness) -> Harness:
-    instructions, skills = parent.instructions, {skill.name: skill for skill in parent.skills}
+    instructions, context, skills = parent.instructions, parent.context, {skill.name: skill for skill in parent.skills}
     if isinstance(edit, ChangeInstructions):
-        if len(instructions := edit.instructions) > max(MAX_INSTRUCTION_CHARS, len(parent.instructions)):
-            raise InvalidEdit(f"the instructions would be longer than {MAX_INSTRUCTION_CHARS} characters")
+        instructions = edit.instructions
+    elif isinstance(edit, ChangeContext):
+        context = edit.context
     else:
-        existed = skills.pop(name := skill_name(edit) or "", None) is not None
+        existed = skills.pop(name := target(edit), None) is not None
         if existed == isinstance(edit, AddSkill):
             raise InvalidEdit(f"there is {'already a' if existed else 'no'} skill named {name}")
         if not isinstance(edit, DeleteSkill):
-            if len(edit.skill.examples) > MAX_EXAMPLES or skill_chars(edit.skill) > MAX_SKILL_CHARS:
-                raise InvalidEdit(f"a skill holds at most {MAX_EXAMPLES} examples and {MAX_SKILL_CHARS} characters")
             skills[name] = edit.skill
-    candidate = Harness(instructions=instructions, skills=tuple(skills.values()), context=parent.context)
+    candidate = Harness(instructions=instructions, skills=tuple(skills.values()), context=context)
     if candidate == parent:
         raise InvalidEdit("it changes nothing")
     return candidate

@@ -1,170 +1,232 @@
-"""The search: watch the policy on train, let the reflector propose one edit, and let dev decide."""
+"""The search: watch the policy on train, race the reflector's edits there, and let dev decide on the leader.
 
-import random
-from collections.abc import Sequence
+Each step goes through the journal. What is watched comes from the cache on a resume, and restores what was known.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from statistics import fmean
-from typing import Literal
 
-from pydantic import Field
-
-from harness_evolution.acceptance import Evidence, mean_test, regressed, sequential_test
-from harness_evolution.edits import InvalidEdit, applied
-from harness_evolution.reflector import Briefing, Demonstration, Observation, Proposal, Reflector
+from harness_evolution import exploration
+from harness_evolution.acceptance import confirm
+from harness_evolution.bounds import Bounds
+from harness_evolution.edits import Edit, InvalidEdit, target
+from harness_evolution.feedback import Listener
+from harness_evolution.proposing import ask
+from harness_evolution.race import Runner, screen
+from harness_evolution.records import Candidate, Direction, Evidence, Evolved, Feedback, Step, Verdict, latest
+from harness_evolution.reflector import Briefing, Observation, Reflector
+from harness_evolution.rig import Rig
+from harness_evolution.settings import EvolveSettings
+from harness_evolution.survey import Survey
 from rinr_core.errors import BudgetSpent
 from rinr_core.files import seed_from
 from rinr_core.harness import Harness
 from rinr_core.journal import Journal
 from rinr_core.models.protocols import Policy
-from rinr_core.records import Task, Trial
-from rinr_core.schema import Record
+from rinr_core.records import Trial
 from rinr_core.store import RunStore
-from tasks_harbor.splits import Group, tasks_in, without_quoted
+from tasks_harbor.splits import Group, without_quoted
 from tasks_harbor.trials import TrialRunner
 
-REGRESSION_GROUPS = 24
+WATCHED_AN_EDIT = 6  # train rollouts before each proposal
+
+Approver = Callable[[Candidate, Harness, Harness], bool]  # is also given the incumbent and what would replace it
 
 
-class EvolveSettings(Record):
-    steps: int = Field(6, ge=0)
-    survey: int = Field(96, gt=0)
-    demonstrations: int = Field(30, ge=0)
-    acceptance: Literal["sequential", "mean"] = "sequential"
-    alpha: float = Field(0.05, gt=0, lt=1)
+@dataclass(frozen=True)
+class _Situation:
+    """What a step starts from."""
 
-
-class Step(Record):
-    """One turn of the search. It has no proposal if the reflector had nothing left to try."""
-
+    rig: Rig
+    survey: Survey
     cycle: int
     number: int
-    parent: str
-    candidate: str | None = None
-    proposal: Proposal | None = None
-    evidence: Evidence | None = None
-    solved: tuple[str, ...] = ()  # dev tasks that the harness which stays was seen to solve
-
-    @property
-    def accepted(self) -> bool:
-        return self.evidence is not None and self.evidence.verdict == "accepted"
-
-
-class Evolved(Record):
-    harness: str
-    budget_spent: str | None = None
+    incumbent: Harness
+    parent: Harness  # of the new edits: the incumbent, or an earlier branch
+    flat: Sequence[Step]
+    exploring: Direction | None
+    waiting: Sequence[Candidate]
+    watched: Sequence[Trial]
 
 
 @dataclass
 class Search:
     settings: EvolveSettings
     reflector: Reflector
-    demonstrations: Sequence[Demonstration]
+    bounds: Bounds
     train: list[Group]  # shrinks as skills quote it
     dev: Sequence[Group]
     runner: TrialRunner
     store: RunStore
     journal: Journal
     seed: int
+    listener: Listener | None = None
+    approver: Approver | None = None
     steps: list[Step] = field(default_factory=list)
-    _surveyed: dict[str, Observation] = field(default_factory=dict)
+    retirements: list[Candidate] = field(default_factory=list)
+    _observed: dict[str, Observation] = field(default_factory=dict)
+
+    @property
+    def history(self) -> list[Candidate]:
+        proposed = [candidate for step in self.steps for candidate in step.candidates]
+        return sorted(latest([*proposed, *self.retirements]), key=lambda candidate: candidate.number)
+
+    def rig(self, policy: Policy, cycle: int) -> Rig:
+        return Rig(self.runner, policy, self.settings.temperature, seed_from(self.seed, "search", cycle))
+
+    def approve(self, candidate: Candidate, incumbent: Harness, successor: Harness) -> bool:
+        return not self.approver or self.approver(candidate, incumbent, successor)
 
     def evolve(self, policy: Policy, harness: Harness, cycle: int) -> Evolved:
-        self.train = without_quoted(self.train, (shown.example[0].text for shown in self.demonstrations))
-        spent = None
+        self.train = without_quoted(self.train, (shown.example[0].text for shown in self.bounds.demonstrations))
+        survey = Survey(rig := self.rig(policy, cycle), self.train, self.settings.survey)
+        stage: list[Step] = []
+        result = partial(Evolved, ended="steps")
         try:
-            for number in range(1, self.settings.steps + 1):
-                # Outside the journal: on a resume these come from the cache, and restore what the reflector knew.
-                current = self._survey(policy, harness, cycle)
-                attempt = partial(self._step, policy, harness, current, cycle, number)
-                self.steps.append(step := self.journal.once(f"cycle {cycle}/edit {number}", Step, attempt))
-                if not step.proposal:
-                    break
-                if step.accepted and step.candidate:
-                    harness = self.store.harness(step.candidate)
+            while len(stage) < self.settings.steps:
+                now = self._look(rig, survey, cycle, harness, stage)
+                step = self.journal.once(f"cycle {cycle}/step {now.number}", Step, partial(self._step, now))
+                stage.append(step)
+                self.steps.append(step)
+                if step.winner and step.winner.harness:
+                    harness = self.store.harness(step.winner.harness)
                     self.train = without_quoted(self.train, harness.quoted_requests())
+                    survey.keep_only(self.train)
+                elif len(now.flat) + 1 == self.settings.patience:
+                    result = partial(Evolved, ended="plateau")
+                    break
+                elif not step.candidates and not step.exploring:
+                    result = partial(Evolved, ended="nothing to try")
+                    break
         except BudgetSpent as error:
-            spent = str(error)
-        result = Evolved(harness=self.store.save_harness(harness), budget_spent=spent)
-        return self.journal.once(f"cycle {cycle}/harness", Evolved, lambda: result)
+            result = partial(Evolved, ended="budget", budget_spent=str(error))
+        saved = self.store.save_harness(harness)
+        return self.journal.once(f"cycle {cycle}/harness", Evolved, lambda: result(harness=saved))
 
-    def _survey(self, policy: Policy, harness: Harness, cycle: int) -> list[Observation]:
-        """The same train tasks all through a stage, so that only those which an edit touched run again."""
-        tasks = sorted(tasks_in(self.train), key=lambda task: seed_from(self.seed, "survey", cycle, task.id))
-        current = {
-            trial.task.id: Observation(
-                request=trial.task.request,
-                turns=trial.trajectory.messages,
-                scores=trial.grade.scores,
-                passed=trial.grade.passed,
-                finished=trial.trajectory.stop == "answered",
-                skills=tuple(skill.name for skill in harness.skills_for(trial.task.request)),
-            )
-            for trial in self.runner.run_trials(policy, harness, tasks[: self.settings.survey])
-            if trial.trajectory and trial.grade
-        }
-        self._surveyed |= current
-        return list(current.values())
+    def _look(self, rig: Rig, survey: Survey, cycle: int, incumbent: Harness, stage: Sequence[Step]) -> _Situation:
+        exploring = exploration.direction(flat := exploration.flat_steps(stage))
+        waiting = [c for step in stage[-1:] for c in step.candidates if c.evidence.verdict == "waiting"]
+        parent, count = incumbent, WATCHED_AN_EDIT * (self.settings.candidates - len(waiting))
+        if exploring == "an earlier branch":
+            parent = self.store.harness(exploration.earlier_branch(incumbent.id, self.history))
+        elsewhere = exploring == "another family"
+        tasks = survey.least_edited(count, self._edited()) if elsewhere else survey.next_in_panel(count)
+        watched = survey.watch(parent, tasks)
+        self._observed |= survey.observations
+        return _Situation(rig, survey, cycle, len(stage) + 1, incumbent, parent, flat, exploring, waiting, watched)
 
-    def _step(self, policy: Policy, parent: Harness, current: list[Observation], cycle: int, number: int) -> Step:
+    def _step(self, now: _Situation) -> Step:
         self.runner.ledger.require(0)
-        seed = seed_from(self.seed, "edit", cycle, number)
-        history = [(step.proposal.edit, step.evidence) for step in self.steps if step.proposal and step.evidence]
-        requests = {seen.request for seen in current}
-        earlier = [seen for seen in self._surveyed.values() if seen.request not in requests]
-        step = partial(Step, cycle=cycle, number=number, parent=self.store.save_harness(parent))
-        proposal = self.reflector.propose(Briefing(parent, current, earlier, self.demonstrations, history, seed))
-        if not proposal:
-            return step()
+        heard = [feedback for step in self.steps for feedback in step.feedback]
+        feedback = self.listener.listen(now.rig, now.parent, now.watched, heard) if self.listener else []
+        offers = ask(self.reflector, self._briefings(now, [*heard, *feedback]))
+
+        # An edit that waited is tried on the incumbent of today.
+        entries = [self._entered(waiting, now.incumbent) for waiting in now.waiting]
+        for number, (proposal, problem, repaired) in enumerate(offers.made, len(self.history) + 1):
+            entry = Candidate(
+                number=number,
+                cycle=now.cycle,
+                exploring=now.exploring,
+                proposal=self.bounds.redacted(proposal, and_its_edit=bool(problem)),
+                parent=self.store.save_harness(now.parent),
+                repaired=repaired,
+                evidence=Evidence(verdict="invalid", problem=problem),
+            )
+            entries.append(entry if problem else self._entered(entry, now.parent))
+        raced = self._race(now, [entry for entry in entries if entry.harness])
+        return Step(
+            cycle=now.cycle,
+            number=now.number,
+            incumbent=self.store.save_harness(now.incumbent),
+            exploring=now.exploring,
+            feedback=tuple(feedback),
+            candidates=tuple(latest([*entries, *raced])),
+            unanswered=len(offers.faults),
+        )
+
+    def _briefings(self, now: _Situation, feedback: Sequence[Feedback]) -> list[Briefing]:
+        current, history = now.survey.current(now.parent), self.history
+        known = {seen.task for seen in current}
+        just_watched = {trial.task.id for trial in now.watched}
+        in_view = [seen for seen in current if now.exploring != "another family" or seen.task in just_watched]
+        kinds = exploration.possible_kinds(now.parent, has_tools=bool(self.bounds.tools))
+        tried = {c.harness for step in now.flat for c in step.candidates}
+
+        def objection(edit: Edit) -> str | None:
+            try:
+                candidate = self.bounds.candidate(edit, now.parent, list(self._observed.values()))
+            except InvalidEdit as problem:
+                return str(problem)
+            is_known = candidate.id in tried or candidate == now.incumbent
+            return "it has been tried" if is_known or any(edit == c.proposal.edit for c in now.waiting) else None
+
+        briefing = partial(
+            Briefing,
+            harness=now.parent,
+            tools=self.bounds.tools,
+            current=current,
+            earlier=[seen for seen in self._observed.values() if seen.task not in known],
+            requests=now.survey.requests,
+            demonstrations=self.bounds.demonstrations,
+            feedback=feedback,
+            history=history,
+            kinds=exploration.other_kinds(kinds, now.flat) if now.exploring == "another kind of edit" else kinds,
+            by_meaning=self.settings.scopes == "meaning",
+            objection=objection,
+        )
+        foci = now.survey.foci(
+            in_view, self._edited(now.flat, now.waiting), self.settings.candidates - len(now.waiting)
+        )
+        return [briefing(focus=focus, seed=seed_from(now.rig.seed, now.number, at)) for at, focus in enumerate(foci)]
+
+    def _edited(self, steps: Sequence[Step] | None = None, also: Sequence[Candidate] = ()) -> list[str]:
+        """For each edit, a task that it was about."""
+        candidates = latest([*(c for step in (self.steps if steps is None else steps) for c in step.candidates), *also])
+        return [citation.task for candidate in candidates for citation in candidate.proposal.cited[:1]]
+
+    def _entered(self, entry: Candidate, parent: Harness) -> Candidate:
         try:
-            candidate = applied(proposal.edit, parent)
-        except InvalidEdit as problem:
-            return step(proposal=proposal, evidence=Evidence(verdict="invalid", problem=str(problem)))
-        evidence, solved = self._compare(policy, parent, candidate, seed)
-        return step(candidate=self.store.save_harness(candidate), proposal=proposal, evidence=evidence, solved=solved)
+            harness = self.store.save_harness(self.bounds.candidate(entry.proposal.edit, parent))
+            evidence = Evidence(verdict="waiting")
+        except InvalidEdit as problem:  # it no longer fits beside an edit that was accepted while it waited
+            harness, evidence = None, Evidence(verdict="outrun", problem=str(problem))
+        return entry.model_copy(update={"parent": parent.id, "harness": harness, "evidence": evidence})
 
-    def _compare(
-        self, policy: Policy, parent: Harness, candidate: Harness, seed: int
-    ) -> tuple[Evidence, tuple[str, ...]]:
-        solved_by_parent: set[str] = set()
-        solved_by_candidate: set[str] = set()
-
-        def pairs(groups: Sequence[Group], temperature: float = 0.0) -> list[tuple[float, float]]:
-            tasks = tasks_in(groups)
-            seeds = [seed_from(seed, task.id) for task in tasks]
-            sides = [
-                self.runner.run_trials(policy, h, tasks, seeds, temperature=temperature) for h in (parent, candidate)
-            ]
-            for solved, trials in zip((solved_by_parent, solved_by_candidate), sides, strict=True):
-                solved.update(trial.task.id for trial in trials if trial.grade and trial.grade.passed)
-            return _paired_rewards(groups, *sides)
-
-        groups, alpha = self._in_scope(parent, candidate, seed), self.settings.alpha
-        if self.settings.acceptance == "mean":
-            evidence = mean_test(groups, pairs)
-        elif (evidence := sequential_test(groups, pairs, alpha)).verdict == "accepted":
-            before = solved_by_parent.union(*(step.solved for step in self.steps))
-            at_risk = [kept for group in groups if (kept := tuple(task for task in group if task.id in before))]
-            at_risk = at_risk[:REGRESSION_GROUPS]
-            verdict = "regression" if regressed(at_risk, partial(pairs, temperature=1.0), alpha) else "accepted"
-            evidence = evidence.model_copy(update={"verdict": verdict, "regression_pairs": len(at_risk)})
-        return evidence, tuple(sorted(solved_by_candidate if evidence.verdict == "accepted" else solved_by_parent))
-
-    def _in_scope(self, parent: Harness, candidate: Harness, seed: int) -> list[Group]:
-        """The dev tasks whose prompt the edit changes, by group, in an order that is new for each edit."""
-
-        def changes(task: Task) -> bool:
-            return self.runner.grounds.opening(parent, task) != self.runner.grounds.opening(candidate, task)
-
-        groups = [kept for group in self.dev if (kept := tuple(task for task in group if changes(task)))]
-        return random.Random(seed).sample(groups, len(groups))
+    def _race(self, now: _Situation, entries: Sequence[Candidate]) -> list[Candidate]:
+        harnesses = [self.store.harness(entry.harness or "") for entry in entries]
+        if self.settings.acceptance == "mean" and self.settings.candidates == 1:
+            runners = [Runner(harness, []) for harness in harnesses]  # the published rule has no screen
+        else:
+            runners = screen(now.rig, now.survey, now.incumbent, harnesses, self.settings)
+        field = list(zip(entries, runners, strict=True))
+        results = [_judged(e, r, Evidence(verdict="screened out" if r.is_out else "waiting")) for e, r in field]
+        if ready := [(entry, runner) for entry, runner in field if runner.is_ready]:
+            entry, leader = max(ready, key=lambda pair: pair[1].chance)
+            evidence = confirm(now.rig, now.incumbent, leader.harness, self.dev, leader.gains, self.settings)
+            finalist = _judged(entry, leader, evidence)
+            if finalist.accepted and not self.approve(finalist, now.incumbent, leader.harness):
+                finalist = _with_verdict(finalist, "declined")
+            results = [_after(finalist, other, now.incumbent.id) for other in results]
+        return results
 
 
-def _paired_rewards(groups: Sequence[Group], parent: list[Trial], candidate: list[Trial]) -> list[tuple[float, float]]:
-    rewards = {
-        a.task.id: (a.grade.reward, b.grade.reward)
-        for a, b in zip(parent, candidate, strict=True)
-        if a.grade and b.grade
-    }
-    graded = ([rewards[task.id] for task in group if task.id in rewards] for group in groups)
-    return [(fmean(a for a, _ in pairs), fmean(b for _, b in pairs)) for pairs in graded if pairs]
+def _judged(entry: Candidate, runner: Runner, evidence: Evidence) -> Candidate:
+    screened = {"screened": len(runner.gains), "screen_gain": fmean(runner.gains) if runner.gains else None}
+    return entry.model_copy(update={"evidence": evidence.model_copy(update=screened)})
+
+
+def _after(finalist: Candidate, other: Candidate, incumbent: str) -> Candidate:
+    if other.number == finalist.number:
+        return finalist
+    # It would undo the winner, or it was made for a branch that the search has left.
+    displaced = finalist.accepted and target(other.proposal.edit) == target(finalist.proposal.edit)
+    if other.evidence.verdict == "waiting" and (displaced or other.parent != incumbent):
+        return _with_verdict(other, "outrun")
+    return other
+
+
+def _with_verdict(candidate: Candidate, verdict: Verdict) -> Candidate:
+    return candidate.model_copy(update={"evidence": candidate.evidence.model_copy(update={"verdict": verdict})})

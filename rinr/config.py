@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import Field
 
-from harness_evolution.search import EvolveSettings
+from harness_evolution.settings import EvolveSettings, ReflectorSettings
 from rinr.pass_at import EvalSettings
 from rinr_core.agent.loop import Limits
 from rinr_core.agent.sandbox.protocol import SandboxSettings
@@ -47,6 +47,9 @@ class Config(Record):
     judge: JudgeSettings = JudgeSettings()
     auditor: EndpointSettings = EndpointSettings()
     augmenter: EndpointSettings = EndpointSettings()
+    reflector: ReflectorSettings = ReflectorSettings()
+    simulator: EndpointSettings = EndpointSettings()
+    interpreter: EndpointSettings = EndpointSettings()
     evolve: EvolveSettings = EvolveSettings()
     train: TrainSettings = TrainSettings()
     curriculum: CurriculumSettings = CurriculumSettings()

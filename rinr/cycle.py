@@ -10,6 +10,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING
 
+from harness_evolution.attribution import review
+from harness_evolution.records import Worth
 from harness_evolution.search import Search
 from rinr.config import Config
 from rinr.scores import Score, change, score
@@ -42,6 +44,7 @@ class Cycles:
     current: Version
     announce: Callable[[str], None]
     stages: list[Stage] = field(default_factory=list)
+    skills: list[Worth] = field(default_factory=list)  # as last measured
     budget_spent: str | None = None
 
     def run(self) -> Score | None:
@@ -51,6 +54,7 @@ class Cycles:
         self.announce("Gate: the starting agent")
         start = self.journal.once("start", Score, lambda: score(self.gate, self._gate_trials(self.current)))
         for cycle in range(1, self.config.cycles + 1):
+            policy = self.current.policy
             if self.config.evolve.steps and not self.budget_spent:
                 self._inner(cycle)
             if self.config.train.rejection_tasks and not self.budget_spent:
@@ -59,6 +63,7 @@ class Cycles:
                 self._train(cycle, "rejection sampling", tasks_in(self.search.train), rejection_sampling)
             if self.config.train.updates and not self.budget_spent:
                 self._outer(cycle)
+            self._review(cycle, was_trained=self.current.policy != policy)
         return start
 
     def _inner(self, cycle: int) -> None:
@@ -67,6 +72,22 @@ class Cycles:
         evolved = self.search.evolve(policy, harness, cycle)
         self.budget_spent = evolved.budget_spent
         self._offer(cycle, "harness", Version(policy=self.current.policy, harness=evolved.harness))
+
+    def _review(self, cycle: int, was_trained: bool) -> None:
+        """A trained model may have learnt what a skill told it. At the end, the report wants each skill's worth."""
+        settings, harness = self.config.evolve, self.store.harness(self.current.harness)
+        retire = settings.retire == "always" or (settings.retire == "after training" and was_trained)
+        self.skills = []
+        is_due = settings.steps and settings.attribution and (retire or cycle == self.config.cycles)
+        if not is_due or not harness.skills or self.budget_spent:
+            return
+        self.announce(f"Cycle {cycle}: leaving each skill out")
+        found = review(self.search, self.policies.policy(self.current.policy), harness, cycle, retire)
+        self.budget_spent = found.budget_spent
+        if found.retirements:
+            self._offer(cycle, "retiring skills", Version(policy=self.current.policy, harness=found.harness))
+        is_done = self.current.harness == found.harness  # or else the gate has brought them back
+        self.skills = [worth.model_copy(update={"retired": worth.retired and is_done}) for worth in found.skills]
 
     def _outer(self, cycle: int) -> None:
         from rl.sft import warm_start

@@ -117,10 +117,20 @@ def read_inputs(config: Config, out: Path | None = None) -> Inputs:
 
 def _endpoints(config: Config, grounds: Grounds, tasks: TaskSet) -> dict[str, Endpoint]:
     """A role that is listed here is checked for prices, and is handed the run's cache and ledger."""
+    evolve = config.evolve
+    reflector = (
+        config.endpoint_of("reflector") if config.cycles and evolve.steps and evolve.reflector == "auto" else None
+    )
+    interpreter = (
+        config.endpoint_of("interpreter") if reflector and evolve.dialogues else None
+    )  # no one else would read it
     endpoints = {
         "policy": config.endpoint_of("policy") if config.policy_is_remote else None,
         "judge": grounds.judge.endpoint if grounds.judge and any(map(needs_judge, tasks.tasks)) else None,
         "augmenter": config.endpoint_of("augmenter") if config.makes_variants else None,
+        "reflector": reflector,
+        "interpreter": interpreter,
+        "simulator": config.endpoint_of("simulator") if interpreter else None,
     }
     return {role: endpoint for role, endpoint in endpoints.items() if endpoint}
 

@@ -7,19 +7,19 @@ from typing import Protocol
 
 import yaml
 
-from harness_evolution.demonstrations import release
-from harness_evolution.embedded import EmbeddedReflector
-from harness_evolution.search import Search
+from harness_evolution.records import Candidate, Evolved, Step
 from rinr.cycle import Cycles
 from rinr.evaluation import Evaluation, evaluate
 from rinr.inputs import Inputs
 from rinr.report import write_report
 from rinr.scores import Score
+from rinr.searching import search_of
 from rinr.summary import Cycle, Headline, Summary
 from rinr.versions import Version
 from rinr_core.budgets import Budget, Ledger, Spent
 from rinr_core.errors import BudgetSpent, RinrError
 from rinr_core.files import new_folder, write_text
+from rinr_core.harness import Harness
 from rinr_core.harness_files import diff
 from rinr_core.journal import Journal
 from rinr_core.models.policies import START, Engine, OnePolicy, Policies
@@ -46,6 +46,8 @@ class Observer(Protocol):
     def trials(self, done: int, total: int) -> None: ...
 
     def event(self, record: Record) -> None: ...
+
+    def approves(self, candidate: Candidate, incumbent: Harness, successor: Harness) -> bool: ...
 
 
 def execute(inputs: Inputs, observer: Observer) -> Summary:
@@ -101,7 +103,7 @@ def _ledger(inputs: Inputs, cache: TrialCache, journal: Journal) -> Ledger:
 def _policies(inputs: Inputs, engine: Engine | None, ledger: Ledger) -> Policies | OnePolicy:
     if inputs.model and engine:
         return Policies(inputs.model, engine, inputs.store.policies)
-    tools = {name: tool for task in inputs.tasks.tasks for name, tool in inputs.grounds.tools_for(task).items()}
+    tools = inputs.grounds.all_tools(inputs.tasks.tasks)
     with ledger.closing():
         return OnePolicy(endpoint_policy(inputs.endpoints["policy"], inputs.config.model.tool_calls, tools))
 
@@ -118,18 +120,7 @@ def _improve_and_test(inputs: Inputs, engine: Engine | None, cache: TrialCache, 
         judge.high_scorers = cache  # not the oracles, so only now
     start = Version(policy=START, harness=store.save_harness(inputs.harness))
 
-    demonstrations = release(splits.train, config.evolve.demonstrations, config.seed)
-    search = Search(
-        config.evolve,
-        EmbeddedReflector(),
-        demonstrations,
-        splits.train,
-        splits.dev,
-        runner,
-        store,
-        journal,
-        config.seed,
-    )
+    search = search_of(inputs, runner, journal, observer.approves)
     augmenter = Augmenter(
         splits, runner, store, config.redact, inputs.endpoints.get("augmenter"), inputs.tokens_per_rollout
     )
@@ -181,12 +172,15 @@ def _summary(
     harness, overall = inputs.store.harness, evaluation.overall
     history = []
     for number in sorted({stage.cycle for stage in cycles.stages}):
-        edits = [step for step in cycles.search.steps if step.cycle == number and step.proposal]
+        edits = [candidate for candidate in cycles.search.history if candidate.cycle == number]
+        steps = cycles.journal.all(Step, f"cycle {number}/")
         history.append(
             Cycle(
                 cycle=number,
                 edits=edits,
-                diffs=[diff(harness(step.parent), harness(step.candidate or step.parent)) for step in edits],
+                diffs=[diff(harness(edit.parent), harness(edit.harness or edit.parent)) for edit in edits],
+                feedback=[feedback for step in steps for feedback in step.feedback],
+                ended=next((done.ended for done in cycles.journal.all(Evolved, f"cycle {number}/")), None),
                 updates=cycles.journal.all(Update, f"cycle {number}/"),
                 stages=[stage for stage in cycles.stages if stage.cycle == number],
                 curriculum=[plan.overview for plan in cycles.journal.all(Plan, f"cycle {number}/")],
@@ -208,6 +202,7 @@ def _summary(
         final=cycles.current,
         start_gate=start_gate,
         cycles=history,
+        skills=cycles.skills,
         evaluation=evaluation,
         spent=cycles.runner.ledger.spent,
         budget_spent=cycles.budget_spent,

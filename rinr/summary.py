@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from harness_evolution.search import Step
+from harness_evolution.records import Candidate, Ending, Feedback, Worth
 from rinr.evaluation import Evaluation
 from rinr.scores import Score
 from rinr.versions import Stage, Version
@@ -24,8 +24,10 @@ class Headline(Record):
 
 class Cycle(Record):
     cycle: int
-    edits: list[Step]
+    edits: list[Candidate]
     diffs: list[str]  # one for each edit
+    feedback: list[Feedback]
+    ended: Ending | None  # why the search did
     updates: list[Update]
     stages: list[Stage]
     curriculum: list[Overview] = Field(default_factory=list)  # one for each GRPO stage
@@ -42,6 +44,7 @@ class Summary(Record):
     final: Version
     start_gate: Score | None
     cycles: list[Cycle]
+    skills: list[Worth]  # of the final version
     evaluation: Evaluation
     spent: Spent
     budget_spent: str | None  # the budget that ended learning early

@@ -6,7 +6,7 @@ from rinr.scores import Change
 from rinr_core.schema import Record
 from rl.records import Trained
 
-StageName = Literal["harness", "rejection sampling", "grpo", "warm start", "grpo after warm start"]
+StageName = Literal["harness", "retiring skills", "rejection sampling", "grpo", "warm start", "grpo after warm start"]
 
 
 class Version(Record):

@@ -3,14 +3,21 @@
 from collections.abc import Mapping
 from typing import Any
 
-from harness_evolution.acceptance import Evidence
-from harness_evolution.edits import Edit, skill_name
+from harness_evolution.dossier import track_record
+from harness_evolution.edits import title
+from harness_evolution.records import Candidate, Ending, Evidence, Worth
 from rinr.pass_at import Estimate, PassAt, Sampled
 from rinr.scores import Score
 from rinr.summary import Summary
 from rinr.versions import Stage
 from rl.curriculum.records import Overview
 
+ENDINGS: dict[Ending, str] = {
+    "steps": "it has taken all its steps",
+    "plateau": "it has reached a plateau",
+    "nothing to try": "the reflector has nothing more to try",
+    "budget": "the budget is spent",
+}
 SUPERVISED = {"warm start": "supervised warm-start", "rejection sampling": "rejection-sampling"}
 
 
@@ -30,23 +37,47 @@ def counts(numbers: Mapping[Any, int]) -> str:
     return ", ".join(f"{count:,} {name.replace('_', ' ')}" for name, count in numbers.items())
 
 
-def edit_title(edit: Edit) -> str:
-    return f"{edit.kind} {skill_name(edit) or ''}".strip()
+def edit_title(candidate: Candidate) -> str:
+    return f"#{candidate.number} {title(candidate.proposal.edit)}"
+
+
+def worth_text(worth: Worth) -> str:
+    if not worth.groups:
+        return f"{worth.skill}: no dev task gets it"
+    figures = f"{worth.gain:+.2f} reward ({worth.low:+.2f} to {worth.high:+.2f}) on {worth.groups} dev groups"
+    return f"{worth.skill}: {figures}, for {worth.tokens:,} tokens{'; retired' * worth.retired}"
+
+
+def reflector_lines(summary: Summary) -> list[str]:
+    edits = [edit for cycle in summary.cycles for edit in cycle.edits if edit.is_proposed]
+    if not edits:
+        return []
+    valid = [edit for edit in edits if edit.evidence.verdict != "invalid"]
+    repaired = sum(bool(edit.repaired) for edit in valid)
+    lines = [
+        f"{len(valid)} of {len(edits)} proposed edits were valid{f', {repaired} after a repair' * bool(repaired)}."
+    ]
+    if record := track_record(edits):
+        predicted, measured = record["mean predicted gain"], record["mean measured gain"]
+        lines.append(f"The reflector predicted a mean gain of {predicted:+.2f}, and {measured:+.2f} was measured.")
+    return lines
 
 
 def evidence_text(evidence: Evidence) -> str:
     if evidence.problem:
         return evidence.problem
-    parts = [f"{evidence.pairs} of {evidence.in_scope} dev groups in scope"]
+    parts = [] if evidence.screen_gain is None else [f"{evidence.screen_gain:+.2f} on {evidence.screened} train tasks"]
     if evidence.parent is not None:
-        parts[0] = f"reward {evidence.parent:.2f} → {evidence.candidate:.2f} on {parts[0]}"
+        parts.append(f"reward {evidence.parent:.2f} → {evidence.candidate:.2f} in {evidence.pairs} dev pairs")
+    elif evidence.pairs_needed:
+        parts.append("no dev task is in its scope")
     if evidence.e_value is not None:
         parts.append(f"e-value {evidence.e_value:.3g}")
     if evidence.pairs_needed:
         parts.append(f"about {evidence.pairs_needed:,} groups would decide")
     if evidence.regression_pairs:
         parts.append(f"{evidence.regression_pairs} solved groups run again")
-    return "; ".join(parts)
+    return "; ".join(parts) or "not run"
 
 
 def stage_title(name: str) -> str:
@@ -84,20 +115,29 @@ def sampling_note(sampled: Sampled, by_rubric: bool) -> str:
 
 def what_changed(summary: Summary) -> list[str]:
     stages = [stage for cycle in summary.cycles for stage in cycle.stages]
-    proposed = sum(len(cycle.edits) for cycle in summary.cycles)
+    proposed = sum(edit.is_proposed for cycle in summary.cycles for edit in cycle.edits)
+    retired = sum(
+        edit.evidence.verdict == "retired"
+        for cycle in summary.cycles
+        if any(stage.name == "retiring skills" and stage.kept for stage in cycle.stages)
+        for edit in cycle.edits
+    )
     edits = sum(
-        step.accepted
+        edit.evidence.verdict == "accepted"
         for cycle in summary.cycles
         if any(stage.name == "harness" and stage.kept for stage in cycle.stages)
-        for step in cycle.edits
+        for edit in cycle.edits
     )
     kept = [
         f"{stage.trained.updates} {SUPERVISED.get(stage.name, 'GRPO')} updates"
         for stage in stages
         if stage.kept and stage.trained
     ]
+    changes = [f"{edits} of {proposed} proposed edits kept"] * bool(proposed) + [f"{retired} skills retired"] * bool(
+        retired
+    )
     lines = [
-        f"Harness: {edits} of {proposed} proposed edits kept." if proposed else "Harness: unchanged.",
+        f"Harness: {', '.join(changes) or 'unchanged'}.",
         f"Model: {', then '.join(kept) or 'unchanged'}.",
     ]
     lines += [
@@ -107,6 +147,8 @@ def what_changed(summary: Summary) -> list[str]:
     ]
     if summary.budget_spent:
         lines.append(f"Learning ended early, to stay within {summary.budget_spent}.")
+    if summary.spent.money:
+        lines.append(f"The endpoints cost {summary.spent.money:,.2f}, at the prices given.")
     if summary.spent.ungraded:
         lines.append(f"{summary.spent.ungraded} trials met a fault and were left out of every figure.")
     return lines

@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from statistics import NormalDist, fmean
+from statistics import NormalDist, fmean, pstdev
 
 # Averaging over fixed stakes needs no tuning, and stays within a constant factor of the best of them.
-STAKES = (0.15, 0.3, 0.5, 0.7, 0.9)
+STAKES = (0.35, 0.5, 0.65, 0.9)
+# What is expected before the first pair: the spread of true gains, and four pairs' worth of noise.
+USUAL_GAIN, USUAL_VARIANCE, USUAL_PAIRS = 0.12, 0.3, 4
+AVERAGING_COST = 0.7  # in log wealth, against the best stake
 
 
 class Bet:
@@ -15,8 +18,8 @@ class Bet:
     reaches 1/alpha is at most alpha (Ville's inequality), so it may be looked at after every pair.
     """
 
-    def __init__(self) -> None:
-        self._log_wealths = [0.0] * len(STAKES)
+    def __init__(self, differences: Sequence[float] = ()) -> None:
+        self._log_wealths = [sum(math.log1p(stake * d) for d in differences) for stake in STAKES]
 
     def observe(self, difference: float) -> None:
         self._log_wealths = [w + math.log1p(s * difference) for w, s in zip(self._log_wealths, STAKES, strict=True)]
@@ -33,6 +36,26 @@ def pairs_needed(differences: Sequence[float], alpha: float) -> int | None:
     """About how many pairs like these would win the bet; None if no number would."""
     growth = max(fmean(math.log1p(stake * d) for d in differences) for stake in STAKES)
     return math.ceil(math.log(len(STAKES) / alpha) / growth) if growth > 0 else None
+
+
+def fewest_wins(alpha: float) -> int:
+    bet, wins = Bet(), 0
+    while not bet.wins(alpha):
+        bet.observe(1.0)
+        wins += 1
+    return wins
+
+
+def winning_chance(differences: Sequence[float], pairs_left: int, alpha: float) -> float:
+    """A rough forecast that a bet would be won within so many more pairs. It decides effort, and proves nothing."""
+    if pairs_left <= 0:
+        return 0.0
+    count, total = len(differences), sum(differences)
+    scatter = sum(d * d for d in differences) - total**2 / max(count, 1)
+    variance = (scatter + USUAL_PAIRS * USUAL_VARIANCE) / (count + USUAL_PAIRS)
+    doubt = 1 / (count / variance + 1 / USUAL_GAIN**2)
+    needed = math.sqrt(2 * variance * max(AVERAGING_COST - math.log(max(alpha, 1e-300)), 0) / pairs_left)
+    return 1 - NormalDist(doubt * total / variance, math.sqrt(doubt + variance / pairs_left)).cdf(needed)
 
 
 def sign_flip_p_value(net_gains: Sequence[float]) -> float:
@@ -58,3 +81,15 @@ def share_interval(groups: Sequence[Sequence[float]], level: float = 0.95) -> tu
     centre = (share + z**2 / (2 * n)) / (1 + z**2 / n)
     half = z * math.sqrt(share * (1 - share) / n + z**2 / (4 * n**2)) / (1 + z**2 / n)
     return max(0.0, centre - half), min(1.0, centre + half)
+
+
+def mean_interval(differences: Sequence[float], level: float = 0.95) -> tuple[float, float, float]:
+    """The mean of differences in [-1, 1], and its interval. With none, that is the whole range.
+
+    As in Bonett and Price's interval for paired shares, a win and a loss are added, so that ties alone prove little.
+    """
+    if not differences:
+        return 0.0, -1.0, 1.0
+    padded, mean = [*differences, 1.0, -1.0], fmean(differences)
+    half = NormalDist().inv_cdf((1 + level) / 2) * pstdev(padded) / math.sqrt(len(padded))
+    return mean, max(-1.0, min(fmean(padded) - half, mean)), min(1.0, max(fmean(padded) + half, mean))

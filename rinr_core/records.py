@@ -99,6 +99,8 @@ class Task(Record):
     links: tuple[str, ...] = ()  # tasks that share a link belong to one source group
     evaluation_only: bool = False  # its authors ask that nothing learns from it
     keep: bool = True  # a person's verdict
+    replies: tuple[str, ...] = ()  # what the person in its source log said of the answers that they got
+    continued: tuple[Message, ...] = Field((), exclude=True)  # turns that have followed the request, up to a user's
 
     @property
     def request(self) -> str:

@@ -19,7 +19,7 @@ Span = tuple[int, int]
 
 SHORTEST_REMEMBERED = 6  # a shorter password, such as 1234, would be found all over the data
 _PASSES = 4  # a replacement can uncover the start of a neighbour that was glued to it
-_PLACEHOLDER = r"\[(?:secret|email|private)-\d+\]"
+PLACEHOLDER = r"\[(?:secret|email|private)-\d+\]"
 # A JSON escape, a URL escape or a terminal colour ends in a letter or digit, yet a new word starts after it.
 _AFTER_ESCAPE = r"(?<=\\[nrt])|(?<=\\u[0-9a-fA-F]{4})|(?<=%[0-9A-F]{2})|(?<=\[\dm)|(?<=[\[;]\d\dm)"
 
@@ -82,7 +82,7 @@ class Redactor:
             found += [(*match.span(), "private") for match in _regex(pattern).finditer(text) if match[0]]
         if not found:
             return found
-        taken = {at for match in _regex(_PLACEHOLDER).finditer(text) for at in range(*match.span())}
+        taken = {at for match in _regex(PLACEHOLDER).finditer(text) for at in range(*match.span())}
         return [(start, end, kind) for start, end, kind in found if start not in taken and end - 1 not in taken]
 
     def _repeated_secrets(self, text: str) -> Iterator[Span]:

@@ -23,6 +23,7 @@ from tasks_harbor.near_duplicates import near_duplicates
 from tasks_harbor.splits import question_link
 
 REPLAY_SECONDS = 600
+MOST_REPLIES, REPLY_CHARS = 6, 1000
 
 
 class Outcome(NamedTuple):
@@ -107,7 +108,9 @@ def _outcome(episode: Episode, rederivation: Task | str) -> Outcome:
         task = task.model_copy(update={"id": digest(task.id, task.reference), "rubric": rubric})
         return Outcome(episode, task, "its answer is marked as reviewed")
     if isinstance(rederivation, Task):
-        task = rederivation.model_copy(update={"evaluation_only": episode.evaluation_only})
+        task = rederivation.model_copy(
+            update={"evaluation_only": episode.evaluation_only, "replies": _replies(episode)}
+        )
         return Outcome(episode, task, "its reference was re-derived")
     return Outcome(episode, _judged(episode, rubric_of(episode)), f"it has no reference, as {rederivation}")
 
@@ -126,4 +129,10 @@ def _judged(episode: Episode, rubric: tuple[Criterion, ...]) -> Task:
         source=episode.source,
         links=(f"conversation {episode.conversation}",),
         evaluation_only=episode.evaluation_only or has_canary(episode.context),
+        replies=_replies(episode),
     )
+
+
+def _replies(episode: Episode) -> tuple[str, ...]:
+    said = [turn.text[:REPLY_CHARS] for turn in episode.said if turn.kind not in ("request", "clarification")]
+    return tuple(said[:MOST_REPLIES])

@@ -76,8 +76,11 @@ class Grounds:
             return self.tools
         return {**self.tools, **{name: CodeTool(name, self.sandbox, interpreters) for name in self.sandbox.tools}}
 
+    def all_tools(self, tasks: Iterable[Task]) -> Tools:
+        return next((self.tools_for(task) for task in tasks if self.is_sandboxed(task)), self.tools)
+
     def opening(self, harness: Harness, task: Task) -> tuple[Message, ...]:
-        return opening(harness, self.tools_for(task), task.request, wants_short_answer(task))
+        return (*opening(harness, self.tools_for(task), task.request, wants_short_answer(task)), *task.continued)
 
     def view(self, harness: Harness, task: Task) -> View:
         # Context settings act on tool results, so they mean nothing to a task without tools.
@@ -172,6 +175,7 @@ class Grounds:
                 calls=whole.calls + part.calls,
                 stop=part.stop,
                 generated=whole.generated + part.generated,
+                compactions=whole.compactions + part.compactions,
             )
 
         grade = await run_plan(foreign.plan_of(package), self.sandbox, work)

@@ -36,6 +36,7 @@ TOOL_FOLDER, PLACEHOLDER = ".rinr", ".keep"
 RESERVED = ("Dockerfile", "docker-compose.yaml", TOOL_FOLDER, PLACEHOLDER)  # there, and no assets
 RUBRIC, TURNS, METHOD, SOLVE = "tests/rubric.json", "solution/turns.json", "solution/calls.json", "solution/solve.sh"
 METADATA = {"reference", "basis", "family", "source", "links", "tools", "missing", "sandbox", "evaluation_only", "keep"}
+METADATA |= {"replies"}
 DELIVERY = f"\n\n---\nWrite your final reply to {WORK}/{REPLY}."
 DELIVERY_LINE = re.compile(re.escape(DELIVERY.lstrip()) + ".*")
 TEST_SCRIPT = f"#!/bin/sh\ncd /tests && PYTHONPATH=verifier.zip exec python3 -B -m verifier.standalone {WORK} /logs\n"

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+from rinr_core.agent.history import Past
 from rinr_core.agent.loop import run_episode
 from rinr_core.budgets import Budget, Ledger, Spent, Usage
 from rinr_core.errors import ATTEMPTS, Fault, RinrError
@@ -17,7 +18,7 @@ from rinr_core.schema import Record
 from rinr_core.trial_cache import TrialCache
 from rubrics.grading import attempt_of, grade, grade_fully, needs_judge
 from tasks_harbor.endpoint_policy import EndpointChat, EndpointPolicy
-from tasks_harbor.grounds import Agent, Grounds, Turn
+from tasks_harbor.grounds import Agent, Grounds, Turn, View
 
 MAX_UNGRADED_SHARE, UNGRADED_ALLOWANCE = 0.1, 5
 DELAYED_SHARE = 0.05  # of its time limit; an episode that lost more to the server is not to blame for running out
@@ -37,7 +38,7 @@ class Attempted(Record):
 class _Rollout:
     task: Task
     harness: Harness
-    opening: tuple[Message, ...]
+    view: View
     seed: int
     trajectory: Trajectory | None = None
     grade: Grade | None = None
@@ -76,7 +77,7 @@ class TrialRunner:
             # The key holds the harness as this task sees it, so an edit costs nothing outside its scope.
             seen = grounds.view(its_harness, task)
             keys.append(key := str(len(keys)) if fresh else digest(setting, seen, seed, *self._conditions(task)))
-            rollouts[key] = rollout = _Rollout(task, its_harness, seen.opening, seed)
+            rollouts[key] = rollout = _Rollout(task, its_harness, seen, seed)
             if not fresh:
                 rollout.trajectory = self.cache.get(Trajectory, key)
                 rollout.grade = self.cache.get(Grade, key) if self._is_costly_to_grade(task) else None
@@ -85,14 +86,14 @@ class TrialRunner:
             key for key, r in rollouts.items() if not (r.grade if self._is_costly_to_grade(r.task) else r.trajectory)
         ]
         # Rollouts with the same skills run side by side, where they share the most.
-        missing.sort(key=lambda key: [message.text for message in rollouts[key].opening[:-1]])
+        missing.sort(key=lambda key: [message.text for message in rollouts[key].view.opening[:-1]])
         if missing:
             with self.ledger.batch(len(missing)):
                 self._roll_out(policy, {key: rollouts[key] for key in missing}, temperature, fresh, len(rollouts))
         return [self._trial(task, rollouts[key]) for task, key in zip(tasks, keys, strict=True)]
 
     def _remember(self, key: str, rollout: _Rollout, policy: Policy) -> None:
-        task, harness, opening = rollout.task, rollout.harness, rollout.opening
+        task, harness, opening = rollout.task, rollout.harness, rollout.view.opening
         if rollout.trajectory:
             self.cache.put({key: rollout.trajectory})
         if rollout.grade:
@@ -129,14 +130,13 @@ class TrialRunner:
         places = asyncio.Semaphore(policy.endpoint.settings.at_once if isinstance(policy, EndpointPolicy) else trials)
 
         def agent_for(rollout: _Rollout, chat: Chat) -> Agent:
-            opened = False
+            past: Past = []
 
             async def agent(turn: Turn) -> Trajectory:
-                nonlocal opened
-                # A later step goes on in the same chat, so that the whole trial is one sequence to train on.
-                news, opened = [Message(role="user", text=turn.request)] if opened else rollout.opening, True
+                # A later step goes on in the same chat, so that the whole trial is one episode to train on.
+                news = [Message(role="user", text=turn.request)] if past else rollout.view.opening
                 async with places:
-                    rollout.trajectory = await self._episode(chat, news, turn, rollout, temperature)
+                    rollout.trajectory = await self._episode(chat, past, news, turn, rollout, temperature)
                 rollout.tokens = chat.tokens
                 return rollout.trajectory
 
@@ -168,10 +168,12 @@ class TrialRunner:
         grounds.all_of(map(attempt, batch, batch.values()), (rollout.task for rollout in batch.values()))
 
     async def _episode(
-        self, chat: Chat, news: Sequence[Message], turn: Turn, rollout: _Rollout, temperature: float
+        self, chat: Chat, past: Past, news: Sequence[Message], turn: Turn, rollout: _Rollout, temperature: float
     ) -> Trajectory:
         limits = self.grounds.limits
-        play = partial(run_episode, chat, news, turn.tools, limits, temperature, rollout.seed, rollout.harness.context)
+        play = partial(
+            run_episode, chat, news, turn.tools, limits, temperature, rollout.seed, rollout.view.context, past
+        )
         if isinstance(chat, EndpointChat):  # its endpoint books each request
             before, trajectory = chat.waited, await play()
             if trajectory.stop == "time" and chat.waited - before > DELAYED_SHARE * limits.max_seconds:

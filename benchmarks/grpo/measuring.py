@@ -1,6 +1,5 @@
 """Timing the halves of a step, each contestant in a process of its own."""
 
-import json
 import multiprocessing
 import resource
 import statistics
@@ -57,8 +56,3 @@ def in_own_process(title, function, *arguments):
     shown = ", ".join(f"{name} {value:.2f}" for name, value in figures.items()) if figures else "out of memory"
     print(f"{title}: {shown}", file=sys.stderr)
     return figures
-
-
-def show(figures, as_json):
-    figures = {name: round(value, 2) for name, value in figures.items()}
-    print(json.dumps(figures) if as_json else "\n".join(f"{name:40}{value}" for name, value in figures.items()))

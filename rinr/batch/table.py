@@ -64,7 +64,7 @@ def result_of(job: Job, run: RunStore, status: Status) -> Result:
         after_low=overall.after.low,
         after_high=overall.after.high,
         gain=test.after - test.before,
-        edits_kept=sum(edit.accepted for cycle in summary.cycles for edit in cycle.edits),
+        edits_kept=sum(edit.evidence.verdict == "accepted" for cycle in summary.cycles for edit in cycle.edits),
         rollouts=summary.spent.rollouts,
     )
     return Result(job, status, figures)

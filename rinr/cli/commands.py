@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from rinr.cli import judge, tasks
+from rinr.cli import judge, skills, tasks
 from rinr.cli.options import AsJson, Settings, group
 from rinr.cli.terminal import progress, say, say_skipped
 from rinr_core.errors import BadInput
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 app = group("Improve an agent's harness and its weights in turn, with honest evidence.")
 app.add_typer(tasks.app, name="tasks")
+app.add_typer(skills.app, name="skills")
 app.add_typer(judge.app, name="judge")
 
 # The stages are the whole loop with parts switched off.

@@ -1,25 +1,38 @@
 """What the terminal shows: the plan, live progress, and the conclusion."""
 
 import shlex
+import sys
 import time
 from collections import Counter
 from typing import Self
 
 from rich.console import Console
+from rich.prompt import Confirm
 from rich.text import Text
 
-from harness_evolution.search import REGRESSION_GROUPS, Step
+from harness_evolution.plan import most_rollouts
+from harness_evolution.records import Candidate, Evolved, Review, Step
 from rinr import wording
+from rinr.cli.terminal import harmless
 from rinr.inputs import OPEN_TURN_TOKENS, Inputs
 from rinr.scores import Score
 from rinr.summary import Summary
 from rinr.versions import Stage
 from rinr.wording import percent
+from rinr_core.errors import BadInput
+from rinr_core.harness import Harness
+from rinr_core.harness_files import diff
 from rinr_core.schema import Record
 from rl.curriculum.records import Plan
 from rl.curriculum.settings import MOST_REPLIES, SAMPLES
 from rl.records import Sampled, Trained, Update, WarmStep
 from tasks_harbor.vetting import Vetted
+
+SENT = {
+    "reflector": "the harness, train trials and their scores",
+    "simulator": "train dialogues and their verdicts",
+    "interpreter": "train dialogues, with users' replies from the logs",
+}
 
 
 class Display:
@@ -33,6 +46,9 @@ class Display:
         self._started = time.monotonic()
 
     def __enter__(self) -> Self:
+        inputs = self._inputs
+        if inputs.config.evolve.approve and not inputs.store.summary.exists() and not sys.stdin.isatty():
+            raise BadInput("evolve.approve asks a person about each edit, so it needs a terminal.")
         self._status.start()
         return self
 
@@ -50,6 +66,9 @@ class Display:
         self._model()
         if augmenter := inputs.endpoints.get("augmenter"):
             say(f"Variants {augmenter.settings.model} at {augmenter.settings.url} may be sent train tasks to vary")
+        for role, sent in SENT.items():
+            if endpoint := inputs.endpoints.get(role):
+                say(f"{role.capitalize():<8} {endpoint.settings.model} at {endpoint.settings.url} is sent {sent}")
         say(f"Folder   {inputs.store.folder}{' (resuming)' if inputs.store.events.exists() else ''}")
         if with_bounds:
             self._bounds()
@@ -70,12 +89,12 @@ class Display:
         config, splits, say = self._inputs.config, self._inputs.splits, self._console.print
         evolve, train, task = config.evolve, config.train, (splits.train or splits.test)[0][0]
         sizes, largest = Counter(splits.sizes), max(map(len, splits.dev), default=0)
-        per_edit = evolve.survey + 2 * (sizes["dev"] + min(sizes["dev"], REGRESSION_GROUPS * largest))
+        skills = len(self._inputs.harness.skills) + config.cycles * evolve.steps
         probes = config.cycles * (1 + bool(train.warm_start_updates))
         probed = min(config.curriculum.probed_tasks(train), sizes["train"] + config.curriculum.variants)
-        stages = bool(evolve.steps) + bool(train.rejection_tasks) + 3 * bool(train.updates)
+        stages = 2 * bool(evolve.steps) + bool(train.rejection_tasks) + 3 * bool(train.updates)
         parts = {
-            "search": config.cycles * evolve.steps * per_edit,
+            "search": config.cycles * most_rollouts(evolve, sizes["dev"], largest, skills),
             "curriculum": probes * probed * SAMPLES,
             "training": config.cycles * (train.updates * train.groups + train.rejection_tasks) * train.group_size,
             "gate": sizes["gate"] * (bool(config.cycles) + config.cycles * stages),
@@ -84,12 +103,17 @@ class Display:
         rollouts = sum(parts.values())
         caps = [f"{cap:,} {name}" for name, cap in config.budget if cap]
         sampling = f", rejection sampling on {train.rejection_tasks:,} tasks" if train.rejection_tasks else ""
-        say(f"Plan     {config.cycles} × (up to {evolve.steps} edits{sampling}, then {train.updates} GRPO updates)")
+        races = f"up to {evolve.steps} races of {evolve.candidates} edits"
+        say(f"Plan     {config.cycles} × ({races}{sampling}, then {train.updates} GRPO updates)")
         say(f"At most  {rollouts:,} rollouts ({wording.counts(parts)})")
         say(f"         {rollouts * self._inputs.tokens_per_rollout:,} generated tokens")
         if augmenter := self._inputs.endpoints.get("augmenter"):
             replies = probes * config.curriculum.asked_of_model * MOST_REPLIES
             say(f"         {replies * augmenter.settings.max_tokens:,} more from the augmenter")
+        if "reflector" in self._inputs.endpoints:
+            dialogues = 4 * evolve.dialogues * ("interpreter" in self._inputs.endpoints)
+            asked = config.cycles * evolve.steps * (2 * evolve.candidates + dialogues)
+            say(f"         {asked:,} requests for edits and feedback, without retries")
         say(f"Budget   {', '.join(caps) or 'none'}")
         say(f"\nA task, from {task.source}:\n{task.request}\nReference: {task.reference or 'none'}")
         say("\nThis was a dry run: nothing was written.")
@@ -112,12 +136,12 @@ class Display:
                 reasons = Counter(record.left_out.values())
                 line = f"{record.tasks - reasons.total():,} of {record.tasks:,} are sound"
                 line += "".join(f"\n  {count:,} left out: {reason}" for reason, count in reasons.most_common())
-            case Step() if record.proposal and record.evidence:
-                evidence, style = record.evidence, "green" if record.accepted else None
-                title = wording.edit_title(record.proposal.edit)
-                line = f"{title}: {evidence.verdict} ({wording.evidence_text(evidence)})"
             case Step():
-                line = "the reflector has nothing more to try"
+                return self._race(record)
+            case Evolved():
+                line = f"the search ends, as {wording.ENDINGS[record.ended]}"
+            case Review() if record.skills:
+                line = "\n  ".join(map(wording.worth_text, record.skills))
             case Plan():
                 line = "\n  ".join(wording.curriculum_lines(record.overview))
             case Update():
@@ -138,6 +162,29 @@ class Display:
             case _:
                 return
         self._console.print(f"  {line}", style=style)
+
+    def _race(self, step: Step) -> None:
+        say = self._console.print
+        notes = [f"exploring {step.exploring}"] if step.exploring else []
+        notes += [f"{sum(len(heard.findings) for heard in step.feedback)} findings from users"] * bool(step.feedback)
+        notes += [f"{step.unanswered} requests for an edit got no usable reply"] * bool(step.unanswered)
+        if step.candidates:
+            say(f"  step {step.number}{': ' * bool(notes)}{'; '.join(notes)}")
+        for candidate in step.candidates:
+            evidence = candidate.evidence
+            line = f"{wording.edit_title(candidate)}: {evidence.verdict} ({wording.evidence_text(evidence)})"
+            say(f"    {harmless(line)}", style="green" if candidate.accepted else None if evidence.pairs else "dim")
+
+    def approves(self, candidate: Candidate, incumbent: Harness, successor: Harness) -> bool:
+        self._status.stop()
+        about = f"{wording.edit_title(candidate)} ({wording.evidence_text(candidate.evidence)})"
+        self._console.print(harmless(f"\n{about}\n{candidate.proposal.reason}\n\n{diff(incumbent, successor)}\n"))
+        try:
+            return Confirm.ask("Keep this edit?", console=self._console)
+        except EOFError:
+            raise KeyboardInterrupt from None  # no answer is not a no: the same command asks again
+        finally:
+            self._status.start()
 
     def conclusion(self, summary: Summary) -> None:
         say, store, test = self._console.print, self._inputs.store, summary.evaluation.overall

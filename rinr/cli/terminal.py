@@ -13,9 +13,13 @@ if TYPE_CHECKING:
 SHOWN_PLACES = 5
 
 
+def harmless(text: str) -> str:
+    """Text from a log or a model must not steer the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", text)
+
+
 def say(line: str, error: bool = False) -> None:
-    """Text from a log must not steer the terminal."""
-    print(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd", line), file=sys.stderr if error else sys.stdout)
+    print(harmless(line), file=sys.stderr if error else sys.stdout)
 
 
 def say_counts(label: str, counts: Counter[str]) -> None:

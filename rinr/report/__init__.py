@@ -4,6 +4,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from rinr import wording
 from rinr.report.charts import gate_chart, training_chart
+from rinr.report.tree import version_tree
 from rinr.summary import Summary
 from rinr_core.errors import BadInput
 from rinr_core.files import write_text
@@ -22,6 +23,7 @@ def write_report(store: RunStore) -> Summary:
         run=summary,
         name=store.folder.resolve().name,
         say=wording,
+        tree=version_tree(summary),
         gate=gate_chart(summary),
         training=training_chart(summary),
     )

@@ -26,7 +26,7 @@ class ContextSettings(Record):
         return self.model_copy(update={"result_chars": min(self.result_chars or ceiling, ceiling)})
 
     def kept_of(self, result: str) -> Message:
-        return Message(role="tool", text=_shortened(result, self.result_chars or len(result)))
+        return Message(role="tool", text=shortened(result, self.result_chars or len(result)))
 
 
 class Seen(NamedTuple):
@@ -75,10 +75,10 @@ def _stub(message: Message, following: Message | None, tools: Container[str]) ->
 
 def _brief(value: Any) -> Any:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    return short if len(short := _shortened(text, STUB_CHARS)) < len(text) else value
+    return short if len(short := shortened(text, STUB_CHARS)) < len(text) else value
 
 
-def _shortened(text: str, limit: int) -> str:
+def shortened(text: str, limit: int) -> str:
     """An error or a result often stands at the end of an output, so the middle goes."""
     head, cut = limit // 2, len(text) - limit
     return text if cut <= 0 else f"{text[:head]} [{cut} characters cut] {text[head + cut :]}"

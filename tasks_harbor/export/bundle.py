@@ -54,7 +54,8 @@ def write_bundle(
     listed, exported, count = {}, {task.id for task in tasks}, 0
     with new_folder(out.resolve()) as bundle:
         for task in tasks:
-            write_contents(contents := _contents(task, judge, tools), bundle / task.id)
+            without_log = task.model_copy(update={"replies": ()})
+            write_contents(contents := _contents(without_log, judge, tools), bundle / task.id)
             declared = tomllib.loads(read_text(bundle / task.id / "task.toml")).get("task", {})
             if (name := declared.get("name", f"rinr/{name_of(task)}")) in listed:
                 raise BadInput(f"Two tasks have the name {name}, and one of them is {task.id}. Rename it.")

@@ -15,6 +15,7 @@ from tests.marks import needs_sandbox
 from tests.samples import essay_task, file_task, write_foreign
 from tests.server import keyword_judge, refusal, serving
 from tests.support import Scripted, ScriptedChat, make_task
+from tests.talkative import COMPACTING
 
 TASKS = [
     make_task(f"{animal} {i}", "PRIVATE", family="PRIVATE", source="PRIVATE")
@@ -144,6 +145,15 @@ def test_the_steps_of_a_harbor_task_are_one_conversation(tmp_path, scripts, rewa
         Scripted(script), Harness(), [read_package(write_foreign("steps", tmp_path))]
     )
     assert trial.grade.reward == reward and len(trial.trajectory.calls) == requests
+
+
+@needs_sandbox
+def test_a_later_step_is_compacted_with_the_whole_conversation(tmp_path):
+    policy = Scripted(lambda said, _: "<bash>echo hi >a; seq 999</bash>" if said[-1].role == "user" else "Done")
+    task = read_package(write_foreign("steps", tmp_path))
+    (trial,) = TrialRunner(Grounds()).run_trials(policy, Harness(context=COMPACTING), [task])
+    first, *_, last = policy.seen
+    assert last[:2] == first and "characters cut" in last[3].text and trial.trajectory.compactions == 1
 
 
 @needs_sandbox

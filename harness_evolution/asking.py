@@ -1,0 +1,45 @@
+"""How the three roles ask their models: a prompt from a template, data as JSON, and a reply held to a schema."""
+
+import json
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, TypeVar
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from rinr_core.models.endpoint import Endpoint
+from rubrics.verifier import chat
+
+T = TypeVar("T")
+Schema = dict[str, Any]
+
+PROMPTS = Environment(loader=PackageLoader("harness_evolution", "prompts"), undefined=StrictUndefined, trim_blocks=True)
+
+
+async def ask_model(
+    endpoint: Endpoint, rules: str, shown: Mapping[str, Any], schema: Schema, read: Callable[[Any], T], sample: int = 0
+) -> T:
+    """Users' text goes in as JSON strings, so that none of it can pass for a part of the prompt."""
+    messages = [{"role": "system", "content": rules}, {"role": "user", "content": as_json(shown)}]
+    return await endpoint.converse(chat.json_request(messages, schema, sample), partial(chat.exchange, validate=read))
+
+
+def as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def object_of(**properties: Schema) -> Schema:
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
+
+
+def text_of(most: int) -> Schema:
+    """The limit keeps a small model from rambling until it is cut off."""
+    return {"type": "string", "maxLength": most}
+
+
+def one_of(*words: str) -> Schema:
+    return {"type": "string", "enum": list(words)}
+
+
+def list_of(item: Schema, least: int, most: int) -> Schema:
+    return {"type": "array", "items": item, "minItems": least, "maxItems": most}

@@ -16,6 +16,8 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import Any
 
+from figures import show
+
 from rinr.lab.logs import write_logs
 from rinr_core.conversations import Conversation
 from tasks_harbor.logs import Skipped, read_logs
@@ -126,8 +128,7 @@ def main() -> None:
     )
     if has_real:
         figures |= conversion("copies", lambda path, size: write_copies(path, options.data, size))
-    figures = {name: round(figure, 3) for name, figure in figures.items()}
-    print(json.dumps(figures, indent=None if options.json else 1))
+    show(figures, options.json, digits=3)
 
 
 if __name__ == "__main__":

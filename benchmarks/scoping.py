@@ -6,13 +6,14 @@ The bar and the margins were chosen on the tuning part. The default is the other
 """
 
 import argparse
-import json
 import random
 import sys
 import time
 from collections import Counter, defaultdict
 from pathlib import Path
 from statistics import mean
+
+from figures import show
 
 from harness_evolution.scopes import described_scope, learn_scope
 from rinr.lab import tools
@@ -157,7 +158,7 @@ def main():
     else:
         print(f"{data} lacks TREC, SciCite or LAB-Bench, so only generated requests are used.", file=sys.stderr)
     figures |= described(tuning, unrelated)
-    print(json.dumps({name: round(figure, 3) for name, figure in figures.items()}, indent=None if options.json else 1))
+    show(figures, options.json, digits=3)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """The harness search beside the real GEPA and the paper's rule, with the same proposer, scored on untouched tasks.
 
-A ratio is GEPA's rollouts over the rollouts at which rinr's mean gain first reaches GEPA's; 0 if it never does.
+A ratio is the rollouts at which GEPA's mean gain reaches its last value, over those at which rinr's does; 0 if never.
 """
 
 import argparse
@@ -14,7 +14,7 @@ from pathlib import Path
 from statistics import fmean
 
 from figures import show
-from harness_search import contestants, real, utilisation
+from harness_search import contestants, real, roles, utilisation
 from harness_search.world import World
 
 TREC = Path(__file__).parents[2] / "shared/data/labelled/trec_train.jsonl"
@@ -28,6 +28,12 @@ RULES = {
     "mean_rule": partial(contestants.rinr, **contestants.MEAN_RULE),
     "paper": contestants.paper,
     "gepa": contestants.gepa,
+}
+# By the share of edits that are scoped, whether the policy is greedy, and the rules that are run.
+SIM_WORLDS = {
+    "sim": (0.8, False, tuple(RULES)),
+    "sim_unscoped": (0.0, False, ("rinr", "gepa")),
+    "sim_greedy": (0.8, True, ("rinr", "gepa")),
 }
 
 
@@ -53,11 +59,11 @@ def null(pool, _):
     return {"null_accept": max(figures[f"null_{kind}"] for kind in NULL_WORLDS), **figures}
 
 
-def sim_curves(scoped_share, seed):
-    curves = {}
-    for name, rule in RULES.items():
-        world = World(seed, scoped_share)
-        result = rule(world.arena(), SIM_ROLLOUTS)
+def sim_curves(kind, seed):
+    curves, (scoped_share, is_greedy, rules) = {}, SIM_WORLDS[kind]
+    for name in rules:
+        world = World(seed, scoped_share, ignores_seeds=is_greedy)
+        result = RULES[name](world.arena(temperature=float(not is_greedy)), SIM_ROLLOUTS)
         gains = {harness: world.true_gain(harness) for _, harness in result.versions}
         curves[name] = [(gains[result.at(mark)], result.calls_at(mark)) for mark in SIM_MARKS]
     return curves
@@ -65,8 +71,8 @@ def sim_curves(scoped_share, seed):
 
 def sim(pool, _):
     figures = {}
-    for name, scoped_share in (("sim", 0.8), ("sim_unscoped", 0.0)):
-        runs = list(pool.map(partial(sim_curves, scoped_share), SIM_SEEDS))
+    for name in SIM_WORLDS:
+        runs = list(pool.map(partial(sim_curves, name), SIM_SEEDS))
         figures |= compared(name, runs, SIM_MARKS, "gepa") | gains_and_calls(name, runs, SIM_MARKS, (2000, 8000))
     return figures
 
@@ -82,7 +88,7 @@ def real_policy(pool, options):
         runs = [future.result() for future in futures]
         for peer in ("gepa", "gepa_larger"):
             figures |= compared(f"real_{name}", runs, real.MARKS, peer)
-        figures |= gains_and_calls(f"real_{name}", runs, real.MARKS, (400, 800, real.ROLLOUTS))
+        figures |= gains_and_calls(f"real_{name}", runs, real.MARKS, (250, 500, real.ROLLOUTS))
     worst = min(figure for name, figure in figures.items() if name.endswith(("_vs_gepa", "_vs_gepa_larger")))
     return {"real_rollouts_vs_gepa": worst, **figures}
 
@@ -93,14 +99,15 @@ def compared(name, runs, marks, peer):
         return next((at for at in range(1, len(marks)) if fmean(run[rule][at][0] for run in runs) >= goal), None)
 
     def ratio(runs):
-        return marks[-1] / marks[at] if (at := reached(runs, "rinr")) else 0
+        # A peer that had its gain long before the end would flatter the ratio, so it counts from when it had it.
+        return marks[reached(runs, peer)] / marks[at] if (at := reached(runs, "rinr")) else 0
 
     draws, key = random.Random(0), f"{name}_rollouts_vs_{peer}"
     resampled = sorted(ratio(draws.choices(runs, k=len(runs))) for _ in range(400))
     figures = {key: ratio(runs), f"{key}_low": resampled[10], f"{key}_high": resampled[-11]}
     if at := reached(runs, "rinr"):
         figures[f"{name}_rinr_calls_to_match_{peer}"] = fmean(run["rinr"][at][1] for run in runs)
-    # A peer that had its gain long before the end would flatter the ratio.
+        figures[f"{name}_rinr_matched_{peer}_at"] = marks[at]
     return figures | {f"{name}_{peer}_had_its_gain_at": marks[reached(runs, peer)]}
 
 
@@ -112,7 +119,17 @@ def gains_and_calls(name, runs, marks, shown):
     return figures
 
 
-CASES = {"endpoint": lambda *_: utilisation.measure(), "null": null, "sim": sim, "real": real_policy}
+CASES = {
+    "endpoint": lambda *_: utilisation.measure(),
+    "null": null,
+    "sim": sim,
+    "real": real_policy,
+    "roles": lambda _, options: roles.measure(options.url),
+}
+
+
+def one_thread():
+    os.environ["OMP_NUM_THREADS"] = "1"  # a process to each core
 
 
 def main():
@@ -120,9 +137,9 @@ def main():
     parser.add_argument("--json", action="store_true", help="end with one flat JSON object")
     parser.add_argument("--case", action="append", choices=CASES, help="only these")
     parser.add_argument("--table", default=str(TREC), help="the second real task set")
+    parser.add_argument("--url", help=f"a server of {roles.MODEL}; without it, vLLM is started on this CPU")
     options, figures = parser.parse_args(), {}
-    os.environ["OMP_NUM_THREADS"] = "1"  # a process to each core
-    with ProcessPoolExecutor(min(os.cpu_count(), 8), multiprocessing.get_context("spawn")) as pool:
+    with ProcessPoolExecutor(min(os.cpu_count(), 8), multiprocessing.get_context("spawn"), one_thread) as pool:
         for case in options.case or CASES:
             figures |= CASES[case](pool, options)
     show(figures, options.json, digits=3)

@@ -12,6 +12,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from figures import show
+
 from rinr_core.agent.sandbox.protocol import SandboxSettings
 from rinr_core.records import Asset, Criterion, Task
 from tasks_harbor.grounds import Grounds
@@ -79,7 +81,7 @@ def main() -> None:
             write_contents({"solution/solve.sh": SOLVE}, package)
             ours, theirs = (min(side(package, n) for n in AT_ONCE) for side in (rinr_seconds, harbor_seconds))
         figures |= {case: theirs / ours, f"{case}_rinr_ms": 1000 * ours, f"{case}_harbor_ms": 1000 * theirs}
-    print(json.dumps({name: round(figure, 2) for name, figure in figures.items()}, indent=None if options.json else 1))
+    show(figures, options.json)
 
 
 if __name__ == "__main__":

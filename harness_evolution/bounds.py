@@ -1,6 +1,7 @@
 """What an edit may not do: outgrow its limits, hold a secret, or learn a task by heart."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -95,21 +96,25 @@ class Bounds:
     def _private_values(
         self, text: str, terms: Sequence[str], public: str, observed: Sequence[Observation]
     ) -> Iterator[str]:
-        results = [turn.text for seen in observed for turn in seen.turns if turn.role == "tool"]
-        seen_values = {value for said in (*results, *(seen.request for seen in observed)) for value in values_in(said)}
+        shown = (" ".join([seen.request, *(t.text for t in seen.turns if t.role == "tool")]) for seen in observed)
+        seen_values = Counter(value for said in shown for value in values_in(said))
+        # Tools say some things to every task, such as the name of an error.
+        usual = {
+            value for value, count in seen_values.items() if count >= max(COMMON_TASKS, COMMON_SHARE * len(observed))
+        }
         # A scope's terms are in lower case, which hides the shape of a name such as EcoRI.
         in_scope = {value for value in seen_values if any(value.casefold() in term.split() for term in terms)}
         watched = {seen.task for seen in observed}
         answers = {task.reference for task in self.train if task.id in watched and task.reference}
         named = {answer for answer in answers if len(answer) >= SHORTEST_ANSWER and places_of(answer, text)}
-        for value in sorted(values_in(text) | in_scope | named):
+        for value in sorted((values_in(text) | in_scope | named) - usual):
             holders = sum(value.casefold() in said and bool(places_of(value, said)) for said in self._task_texts)
             is_a_tasks = (holders or value in seen_values or value in named) and self._is_rare(holders)
             if is_a_tasks and not places_of(value, _plain_numbers(public)):
                 yield value
         phrases, allowed = _phrases(text), _phrases(public)
         for phrase in sorted({p for seen in observed if phrases for p in _phrases(seen.request) & phrases} - allowed):
-            if self._is_rare(sum(phrase in _spaced(said) for said in self._task_texts)):
+            if self._is_rare(sum(phrase in said for said in self._task_words)):
                 yield phrase
 
     def _is_rare(self, holders: int) -> bool:
@@ -118,6 +123,10 @@ class Bounds:
     @cached_property
     def _requests(self) -> set[str]:
         return {task.request.strip() for task in self.train}
+
+    @cached_property
+    def _task_words(self) -> list[str]:
+        return list(map(_spaced, self._task_texts))
 
     @cached_property
     def _task_texts(self) -> list[str]:

@@ -17,6 +17,7 @@ from rinr_core.rotation import in_turn
 
 FAILURES, SUCCESSES, DEMONSTRATIONS, SKILLS, OTHER_SKILLS, EDITS, FINDINGS = 5, 3, 4, 3, 40, 12, 8
 LONGEST_TEXT, SHORTEST_TEXT, MOST_TURNS = 1600, 100, 9
+LONGEST_REWRITTEN = 5000  # characters that a reply has room to say again
 
 
 @dataclass
@@ -24,7 +25,7 @@ class Dossier:
     shown: dict[str, Any] = field(default_factory=dict)
     tasks: dict[str, Observation] = field(default_factory=dict)  # by label
     examples: dict[str, Example] = field(default_factory=dict)  # by label: all that a skill may show
-    whole: set[str] = field(default_factory=set)  # the skills that are shown uncut, and so can be rewritten
+    whole: dict[str, int] = field(default_factory=dict)  # the length of each skill that is uncut, and can be rewritten
 
 
 def dossier_of(briefing: Briefing, max_chars: int) -> Dossier:
@@ -62,23 +63,27 @@ def _dossier(briefing: Briefing, chars: int, share: float) -> Dossier:
     failed, passed = ([s for s in briefing.focus if s.passed is side] for side in (False, True))
     chosen = some(FAILURES, failed) + some(SUCCESSES, passed, (s for s in briefing.current if s.passed))
     chosen += [seen for seen in briefing.current if seen not in chosen][: max(2 - len(chosen), 0)]
-    kinds, used = {tuple(seen.scores) for seen in briefing.focus}, {name for seen in chosen for name in seen.skills}
+    kinds, used = (
+        {briefing.kind(seen.scores) for seen in briefing.focus},
+        {name for seen in chosen for name in seen.skills},
+    )
     skills = some(SKILLS, (skill for skill in harness.skills if skill.name in used))
-    dossier.whole = {skill.name for skill in skills if len(skill.guidance) <= 4 * chars}
+    guidance_chars = min(4 * chars, LONGEST_REWRITTEN)
+    dossier.whole = {skill.name: len(skill.guidance) for skill in skills if len(skill.guidance) <= guidance_chars}
     in_focus = {seen.task for seen in briefing.focus}
     heard = sorted(briefing.feedback, key=lambda feedback: feedback.task in in_focus)[::-1]  # and the latest first
     findings = in_turn([{"user": f.source, **finding.model_dump()} for finding in f.findings] for f in heard)
 
     dossier.shown = {
         "tools": [shortened(tool, chars) for tool in briefing.tools],
-        "instructions": harness.instructions,
+        "instructions": shortened(harness.instructions, LONGEST_REWRITTEN),
         "context": harness.context.model_dump() if briefing.tools else None,
         "skills": [
             {
                 "name": skill.name,
                 "description": skill.description,
                 "keywords": skill.scope.when,
-                "guidance": shortened(skill.guidance, 4 * chars),
+                "guidance": shortened(skill.guidance, guidance_chars),
                 "examples": list(map(example, skill.examples)),
             }
             for skill in skills
@@ -86,7 +91,9 @@ def _dossier(briefing: Briefing, chars: int, share: float) -> Dossier:
         "other skills": [skill.name for skill in harness.skills if skill not in skills][:OTHER_SKILLS],
         "demonstrations": [
             example(shown.example)
-            for shown in some(DEMONSTRATIONS, (d for d in briefing.demonstrations if d.criteria in kinds))
+            for shown in some(
+                DEMONSTRATIONS, (d for d in briefing.demonstrations if briefing.kind(d.criteria) in kinds)
+            )
         ],
         "earlier edits": [_edit(candidate, chars) for candidate in briefing.history[-round(EDITS * share) :]],
         "your predictions": track_record(briefing.history),

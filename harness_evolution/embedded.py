@@ -54,7 +54,9 @@ def _proposals(briefing: Briefing) -> Iterator[Proposal]:
     rambles = len(unfinished) > len(failed) / 2 and BE_BRIEF not in briefing.harness.instructions and not tried
     if rambles and stuck:
         yield brevity
-    in_focus, failures = (Counter(tuple(s.scores) for s in some if not s.passed) for some in (briefing.focus, failed))
+    in_focus, failures = (
+        Counter(briefing.kind(s.scores) for s in some if not s.passed) for some in (briefing.focus, failed)
+    )
     for kind in sorted(failures, key=lambda kind: (-in_focus[kind], -failures[kind])):
         yield from _lessons(kind, briefing)
     if rambles:
@@ -63,19 +65,25 @@ def _proposals(briefing: Briefing) -> Iterator[Proposal]:
 
 def _lessons(kind: Criteria, briefing: Briefing) -> Iterator[Proposal]:
     observed = [*briefing.current, *briefing.earlier]
-    shown = [demonstration.example for demonstration in briefing.demonstrations if demonstration.criteria == kind]
-    own = [seen.example for seen in observed if tuple(seen.scores) == kind and seen.example]
+    shown = [
+        demonstration.example
+        for demonstration in briefing.demonstrations
+        if briefing.kind(demonstration.criteria) == kind
+    ]
+    own = [seen.example for seen in observed if briefing.kind(seen.scores) == kind and seen.example]
     if not (pool := list({example[0].text: example for example in own + shown}.values())):
         return
 
-    kinds = {**briefing.requests, **{seen.request: tuple(seen.scores) for seen in observed}}
+    kinds = {**briefing.requests, **{seen.request: briefing.kind(seen.scores) for seen in observed}}
     kinds |= {demonstration.example[0].text: demonstration.criteria for demonstration in briefing.demonstrations}
-    wanted, unwanted = ([request for request in kinds if (kinds[request] == kind) is side] for side in (True, False))
+    wanted, unwanted = (
+        [request for request in kinds if (briefing.kind(kinds[request]) == kind) is side] for side in (True, False)
+    )
     words = learn_scope(wanted, unwanted)
     audience = f"requests that mention {' or '.join(words.when)}" if words.when else "any request"
     described = {"description": f"Worked examples for {audience}."[:1024], "scope": words}
     present = next((skill for skill in briefing.harness.skills if skill.name == _name(kind)), None)
-    trials = [seen for seen in briefing.current if tuple(seen.scores) == kind]
+    trials = [seen for seen in briefing.current if briefing.kind(seen.scores) == kind]
     for draw in range(DRAWS):
         if not (examples := _choose(pool, random.Random(seed_from(briefing.seed, draw)))):
             return

@@ -1,7 +1,6 @@
 """The reflector that is a model behind an endpoint. It writes words; examples it can only pick from verified ones."""
 
 import re
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -9,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from harness_evolution.asking import PROMPTS, Schema, ask_model, list_of, object_of, one_of, text_of
 from harness_evolution.bounds import MAX_EXAMPLES, MAX_INSTRUCTION_CHARS
-from harness_evolution.dossier import Dossier, dossier_of
+from harness_evolution.dossier import LONGEST_REWRITTEN, Dossier, dossier_of
 from harness_evolution.edits import (
     AddSkill,
     ChangeContext,
@@ -24,7 +23,7 @@ from harness_evolution.reflector import Briefing
 from harness_evolution.scopes import described_scope
 from rinr_core.agent.history import ContextSettings
 from rinr_core.errors import Fault
-from rinr_core.harness import Scope, Skill
+from rinr_core.harness import Harness, Scope, Skill
 from rinr_core.models.endpoint import Endpoint
 from rubrics.verifier import chat
 
@@ -59,7 +58,7 @@ class ModelReflector:
         self._endpoint, self._max_chars = endpoint, max_chars
 
     async def propose(self, briefing: Briefing) -> Proposal | None:
-        if all(seen.reward == 1 for seen in briefing.focus) or len(briefing.current) < 2:
+        if all(seen.reward == 1 for seen in briefing.current) or len(briefing.current) < 2:
             return None
         try:
             for shrink in range(SHRINKS):
@@ -72,7 +71,7 @@ class ModelReflector:
         raise Fault("its context is too small for a briefing; lower reflector.max_chars or reflector.max_tokens")
 
     async def _ask(self, briefing: Briefing, dossier: Dossier) -> Proposal | None:
-        drafts = _draft_schemas(dossier, [skill.name for skill in briefing.harness.skills])
+        drafts = _draft_schemas(dossier, briefing.harness)
         if not (kinds := [kind for kind in briefing.kinds if kind in drafts]):
             return None
         schema = object_of(
@@ -86,7 +85,7 @@ class ModelReflector:
         return await ask_model(self._endpoint, rules, dossier.shown, schema, read, sample=briefing.seed or 1)
 
 
-def _draft_schemas(dossier: Dossier, skills: Sequence[str]) -> dict[EditKind, dict[str, Schema]]:
+def _draft_schemas(dossier: Dossier, harness: Harness) -> dict[EditKind, dict[str, Schema]]:
     skill = {
         "description": text_of(SENTENCE_CHARS),
         "for_every_request": {"type": "boolean"},
@@ -97,12 +96,15 @@ def _draft_schemas(dossier: Dossier, skills: Sequence[str]) -> dict[EditKind, di
     chars = {"anyOf": [{"type": "integer", "minimum": 200}, {"type": "null"}]}
     drafts: dict[EditKind, dict[str, Schema]] = {
         "add skill": {"name": text_of(40), **skill},
-        "change instructions": {"instructions": text_of(MAX_INSTRUCTION_CHARS)},
         "change context": {"result_chars": chars, "compact_after_chars": chars},
     }
+    # A rewrite replaces the whole text, so there must be room for all that it should keep.
+    if len(harness.instructions) <= LONGEST_REWRITTEN:
+        drafts["change instructions"] = {"instructions": text_of(max(MAX_INSTRUCTION_CHARS, len(harness.instructions)))}
     if dossier.whole:
-        drafts["change skill"] = {"name": one_of(*sorted(dossier.whole)), **skill}
-    if shown := [skill["name"] for skill in dossier.shown.get("skills", ())] or skills[:1]:
+        room = text_of(GUIDANCE_CHARS + max(dossier.whole.values()))
+        drafts["change skill"] = {"name": one_of(*sorted(dossier.whole)), **skill, "guidance": room}
+    if shown := [skill["name"] for skill in dossier.shown.get("skills", ())]:
         drafts["delete skill"] = {"name": one_of(*shown)}
     return drafts
 
@@ -145,10 +147,8 @@ def _edit(draft: _Draft, dossier: Dossier, briefing: Briefing) -> Edit:
 def _scope(draft: _Draft, skill: Skill, briefing: Briefing) -> Scope:
     if draft.for_every_request:
         return Scope(unless=skill.scope.unless)
-    kinds = {tuple(seen.scores) for seen in briefing.focus}
-    # Where each task has criteria of its own, they do not say which requests are of another kind.
-    is_sorted = sum(criteria in kinds for criteria in briefing.requests.values()) > len(kinds)
-    others = [request for request, criteria in briefing.requests.items() if is_sorted and criteria not in kinds]
+    kinds = {briefing.kind(seen.scores) for seen in briefing.focus}
+    others = [request for request, criteria in briefing.requests.items() if briefing.kind(criteria) not in kinds]
     scope = described_scope(draft.keywords, topic=skill.topic, unwanted=others if briefing.by_meaning else ())
     return Scope(
         when=scope.when, unless=skill.scope.unless, similarity=scope.similarity if briefing.by_meaning else None

@@ -30,14 +30,16 @@ class Offers:
         return [offer.proposal.edit for offer in self.made if not offer.problem]
 
 
-def ask(reflector: Reflector, briefings: Sequence[Briefing]) -> Offers:
-    """An edit for each briefing, all at once. Nothing is offered only if the reflector has nothing left to try."""
+def ask(reflector: Reflector, briefings: Sequence[Briefing], insist: bool) -> Offers:
+    """An edit for each briefing, all at once. With `insist`, again until one is valid, or it has nothing to try."""
     offers = Offers()
     for attempt in range(ATTEMPTS):
-        failures = len(offers.made) + len(offers.faults)
         asyncio.run(_round(reflector, [replace(b, seed=seed_from(b.seed, attempt)) for b in briefings], offers))
-        if offers.valid or len(offers.made) + len(offers.faults) == failures == 0:
+        if offers.valid or not insist or not (offers.made or offers.faults):
             return offers
+    # One that answers, and has made valid edits before, is only out of ideas. That is a flat step.
+    if offers.made and any(candidate.harness for candidate in briefings[0].history):
+        return offers
     last = offers.faults[-1] if offers.faults else f"its edit was invalid: {offers.made[-1].problem}"
     count = len(offers.made) + len(offers.faults)
     raise RinrError(f"The reflector failed {count} times in a row, so the search stops. The last time, {last}.")

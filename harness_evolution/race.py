@@ -18,6 +18,7 @@ from rinr_core.records import Task
 from tasks_harbor.splits import without_quoted
 
 SCREEN_TASKS = 12
+MOST_SEARCHED = 2000  # train tasks, for those that an edit touches
 HOPELESS, PROMISING = 0.15, 0.5  # chances to win on dev
 
 
@@ -65,5 +66,7 @@ def _course(rig: Rig, survey: Survey, incumbent: Harness, candidate: Harness) ->
     panel, quoted = survey.panel, candidate.quoted_requests()
     random.Random(incumbent.id).shuffle(panel)
     panel.sort(key=lambda task: task.id not in survey.observations)
-    touched = (task for task in (*panel, *survey.tasks[len(panel) :]) if rig.differ(incumbent, candidate, task))
+    touched = (
+        task for task in (*panel, *survey.tasks[len(panel) : MOST_SEARCHED]) if rig.differ(incumbent, candidate, task)
+    )
     return list(islice((task for task in touched if without_quoted([(task,)], quoted)), SCREEN_TASKS))

@@ -88,6 +88,10 @@ class Feedback(Record):
     unquoted: int = 0  # findings that were dropped, because no user said their quote
 
 
+class Watched(Record):
+    tasks: tuple[str, ...]
+
+
 class Step(Record):
     """One race. It has no candidates if the reflector had nothing left to try."""
 

@@ -1,7 +1,8 @@
 """What a reflector is, and all that it may see: no reference, and no dev or test item."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 from harness_evolution.edits import Edit, EditKind
@@ -11,6 +12,12 @@ from rinr_core.records import Message, Stop
 from rinr_core.schema import Record
 
 Criteria = tuple[str, ...]  # their names
+TASKS_A_KIND = 8  # on average
+
+
+def are_kinds(criteria: Collection[Criteria]) -> bool:
+    """Whether these sort their tasks into kinds. Those that were written for each task sort nothing."""
+    return len(set(criteria)) * TASKS_A_KIND <= len(criteria)
 
 
 class Observation(Record):
@@ -56,6 +63,13 @@ class Briefing:
     objection: Callable[[Edit], str | None]  # why an edit would be refused
     seed: int
     refused: tuple[Proposal, str] | None = None  # on a repair: the first try, and what is wrong with it
+
+    def kind(self, criteria: Iterable[str]) -> Criteria:
+        return tuple(criteria) if self._has_kinds else ()
+
+    @cached_property
+    def _has_kinds(self) -> bool:
+        return are_kinds(self.requests.values())
 
 
 class Reflector(Protocol):

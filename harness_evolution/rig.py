@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from statistics import fmean
 from typing import NamedTuple
 
@@ -11,6 +12,8 @@ from rinr_core.models.protocols import Policy
 from rinr_core.records import Task, Trial
 from tasks_harbor.splits import Group
 from tasks_harbor.trials import TrialRunner
+
+TASKS_A_GROUP = 4
 
 
 class Run(NamedTuple):
@@ -57,8 +60,9 @@ class Rig:
         return self.runner.grounds.view(parent, task) != self.runner.grounds.view(candidate, task)
 
     def in_scope(self, parent: Harness, candidate: Harness, groups: Iterable[Group]) -> Iterator[Group]:
-        """Of each group, the tasks that can tell the two apart."""
-        return filter(None, (tuple(task for task in group if self.differ(parent, candidate, task)) for group in groups))
+        """Of each group, a few tasks that can tell the two apart. However many it has, it is one observation."""
+        touched = ((task for task in group if self.differ(parent, candidate, task)) for group in groups)
+        return filter(None, (tuple(islice(tasks, TASKS_A_GROUP)) for tasks in touched))
 
     def pairs(self, parent: Harness, candidate: Harness, draws: Sequence[Draw]) -> list[Pair]:
         runs = [Run(side, task, repeat) for group, repeat in draws for task in group for side in (parent, candidate)]

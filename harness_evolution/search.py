@@ -15,7 +15,7 @@ from harness_evolution.edits import Edit, InvalidEdit, target
 from harness_evolution.feedback import Listener
 from harness_evolution.proposing import ask
 from harness_evolution.race import Runner, screen
-from harness_evolution.records import Candidate, Direction, Evidence, Evolved, Feedback, Step, Verdict, latest
+from harness_evolution.records import Candidate, Direction, Evidence, Evolved, Feedback, Step, Verdict, Watched, latest
 from harness_evolution.reflector import Briefing, Observation, Reflector
 from harness_evolution.rig import Rig
 from harness_evolution.settings import EvolveSettings
@@ -113,7 +113,10 @@ class Search:
             parent = self.store.harness(exploration.earlier_branch(incumbent.id, self.history))
         elsewhere = exploring == "another family"
         tasks = survey.least_edited(count, self._edited()) if elsewhere else survey.next_in_panel(count)
-        watched = survey.watch(parent, tasks)
+        # Which of them were graded is written down, so that a resume asks for nothing but what the cache holds.
+        key = f"cycle {cycle}/step {len(stage) + 1}/watched"
+        graded = self.journal.once(key, Watched, lambda: Watched(tasks=survey.scouted(parent, tasks)))
+        watched = survey.watch(parent, graded.tasks)
         self._observed |= survey.observations
         return _Situation(rig, survey, cycle, len(stage) + 1, incumbent, parent, flat, exploring, waiting, watched)
 
@@ -121,7 +124,7 @@ class Search:
         self.runner.ledger.require(0)
         heard = [feedback for step in self.steps for feedback in step.feedback]
         feedback = self.listener.listen(now.rig, now.parent, now.watched, heard) if self.listener else []
-        offers = ask(self.reflector, self._briefings(now, [*heard, *feedback]))
+        offers = ask(self.reflector, self._briefings(now, [*heard, *feedback]), insist=not now.waiting)
 
         # An edit that waited is tried on the incumbent of today.
         entries = [self._entered(waiting, now.incumbent) for waiting in now.waiting]
@@ -197,7 +200,7 @@ class Search:
 
     def _race(self, now: _Situation, entries: Sequence[Candidate]) -> list[Candidate]:
         harnesses = [self.store.harness(entry.harness or "") for entry in entries]
-        if self.settings.acceptance == "mean" and self.settings.candidates == 1:
+        if self.settings.acceptance == "mean" and len(entries) == 1:
             runners = [Runner(harness, []) for harness in harnesses]  # the published rule has no screen
         else:
             runners = screen(now.rig, now.survey, now.incumbent, harnesses, self.settings)

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from rinr_core.models.endpoint import EndpointSettings
 from rinr_core.schema import Record
@@ -27,6 +27,11 @@ class EvolveSettings(Record):
     attribution: int = Field(96, ge=0)
     retire: Literal["after training", "always", "never"] = "after training"
     rent: float = Field(0.01, ge=0)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _the_published_rule_has_no_race(cls, given: object) -> object:
+        return {"candidates": 1, **given} if isinstance(given, dict) and given.get("acceptance") == "mean" else given
 
 
 class ReflectorSettings(EndpointSettings):

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
 
 from harness_evolution.privacy import criterion_names
-from harness_evolution.reflector import Criteria, Observation
+from harness_evolution.reflector import Criteria, Observation, are_kinds
 from harness_evolution.rig import Rig, Run
 from rinr_core.harness import Harness
 from rinr_core.records import Task, Trial
@@ -14,7 +14,7 @@ from tasks_harbor.grounds import View
 from tasks_harbor.splits import Group, tasks_in
 
 SCOPE_REQUESTS = 400
-TASKS_A_KIND = 8  # on average, or the criteria's names are the tasks' own and sort nothing
+FAILURES_WANTED, SCOUTED_AT_ONCE, PANELS_SCOUTED = 2, 16, 4
 
 
 class Survey:
@@ -23,6 +23,7 @@ class Survey:
     def __init__(self, rig: Rig, train: Sequence[Group], size: int) -> None:
         self._rig, self._size = rig, size
         self.tasks = list(in_turn(rig.shuffled(train)))
+        self._by_id = {task.id: task for task in self.tasks}
         self._families = _families(self.tasks)
         self._trials: dict[str, dict[View, list[Trial]]] = defaultdict(lambda: defaultdict(list))
         self._looks = 0
@@ -52,11 +53,24 @@ class Survey:
         tasks = [task for task in self.tasks if self._families[task.id] == family]
         return sorted(tasks, key=lambda task: task.id in self.observations)[:count]
 
-    def watch(self, harness: Harness, tasks: Sequence[Task]) -> list[Trial]:
-        # Repeat 0 is the screen's.
-        runs = [Run(harness, task, 1 + len(self._under(harness, task))) for task in tasks]
-        trials = [trial for trial in self._rig.run(runs) if trial.grade]
-        for trial in trials:
+    def scouted(self, harness: Harness, tasks: Sequence[Task]) -> tuple[str, ...]:
+        """Run these tasks, and more if too few fail to learn from. Gives those that were graded, to be watched."""
+        trials, asked = self._run(harness, tasks), {task.id for task in tasks}
+        rewards = {seen.task: seen.reward for seen in self.current(harness)}
+        more = [
+            task
+            for task in self.tasks[: PANELS_SCOUTED * self._size]
+            if task.id not in rewards and task.id not in asked
+        ]
+        while True:
+            rewards |= {trial.task.id: trial.grade.reward for trial in trials if trial.grade}
+            if not more or sum(reward < 1 for reward in rewards.values()) >= FAILURES_WANTED:
+                return tuple(trial.task.id for trial in trials)
+            trials += self._run(harness, more[:SCOUTED_AT_ONCE])
+            del more[:SCOUTED_AT_ONCE]
+
+    def watch(self, harness: Harness, tasks: Sequence[str]) -> list[Trial]:
+        for trial in (trials := self._run(harness, [self._by_id[task] for task in tasks])):
             self._under(harness, trial.task).append(trial)
             self.observations[trial.task.id] = observed(trial, harness)
         return trials
@@ -81,6 +95,11 @@ class Survey:
             chosen.append(families[family])
         return chosen
 
+    def _run(self, harness: Harness, tasks: Sequence[Task]) -> list[Trial]:
+        # Repeat 0 is the screen's.
+        runs = [Run(harness, task, 1 + len(self._under(harness, task))) for task in tasks]
+        return [trial for trial in self._rig.run(runs) if trial.grade]
+
     def _by_family(self, tasks: Iterable[str]) -> Counter[Hashable]:
         return Counter(self._families.get(task) for task in tasks)
 
@@ -89,11 +108,10 @@ class Survey:
 
 
 def _families(tasks: Sequence[Task]) -> dict[str, Hashable]:
-    """These only steer attention. No reflector sees a family's name, which may be the answer."""
-    kinds: dict[str, Hashable] = {task.id: (task.family, *(c.name for c in task.rubric)) for task in tasks}
-    if len(set(kinds.values())) * TASKS_A_KIND <= len(tasks):
-        return kinds
-    return {task.id: task.family for task in tasks}
+    """These only steer attention. A family that is the answer does not count: a group of tasks would give it away."""
+    names = {task.id: tuple(criterion.name for criterion in task.rubric) for task in tasks}
+    by_criteria = are_kinds(names.values())
+    return {task.id: (task.family != task.reference and task.family, by_criteria and names[task.id]) for task in tasks}
 
 
 def observed(trial: Trial, harness: Harness) -> Observation:

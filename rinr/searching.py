@@ -17,6 +17,8 @@ from tasks_harbor.trials import TrialRunner
 def search_of(inputs: Inputs, runner: TrialRunner, journal: Journal, approve: Approver) -> Search:
     config, splits, endpoints, model = inputs.config, inputs.splits, inputs.endpoints, inputs.model
     settings, train = config.evolve, tasks_in(splits.train)
+    if (policy := endpoints.get("policy")) and "batch" not in settings.model_fields_set:
+        settings = settings.model_copy(update={"batch": max(settings.batch, policy.settings.at_once // 2)})
     bounds = Bounds(
         train,
         release(splits.train, settings.demonstrations, config.seed),

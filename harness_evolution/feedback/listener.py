@@ -14,7 +14,6 @@ from rinr_core.errors import Fault, RinrError
 from rinr_core.harness import Harness
 from rinr_core.models.endpoint import Endpoint
 from rinr_core.records import Message, Task, Trial
-from rubrics.verifier import chat
 
 T = TypeVar("T")
 
@@ -38,7 +37,7 @@ class Listener:
         unheard = [trial for trial in worst_first if (trial.task.id, "simulated") not in known]
         dialogues = [*map(_real, logged[: self.most]), *self._simulated(rig, harness, unheard[: self.most])]
         readings = (interpreted(self.interpreter, task.id, messages, source) for task, source, messages in dialogues)
-        return list(filter(None, _all_of("interpreter", readings)))
+        return _all_of("interpreter", readings)
 
     def _simulated(self, rig: Rig, harness: Harness, firsts: Sequence[Trial]) -> list[_Dialogue]:
         """The user replies. After a failure the agent tries again, and the user replies to that too."""
@@ -64,7 +63,7 @@ class Listener:
             reply = await simulated_reply(simulator, messages, trial)
             return _Dialogue(trial.task, "simulated", (*messages, _user(reply))), trial.grade.passed
 
-        return list(filter(None, _all_of("simulator", map(replied, trials))))
+        return _all_of("simulator", map(replied, trials))
 
 
 def _real(task: Task) -> _Dialogue:
@@ -77,21 +76,19 @@ def _user(text: str) -> Message:
     return Message(role="user", text=text)
 
 
-def _all_of(role: str, jobs: Iterable[Awaitable[T]]) -> list[T | None]:
-    """A reply that cannot be used costs one dialogue. A server that has stopped answering stops the run."""
+def _all_of(role: str, jobs: Iterable[Awaitable[T]]) -> list[T]:
+    """A request without an answer costs one dialogue. A server that answers none stops the run."""
 
-    async def attempted(job: Awaitable[T]) -> T | Fault | None:
+    async def attempted(job: Awaitable[T]) -> T | Fault:
         try:
             return await job
-        except (chat.Invalid, chat.Overflow):
-            return None
-        except (Fault, chat.Unusable) as error:
-            return Fault(str(error)[:300])
+        except Fault as fault:
+            return fault
 
-    async def gathered() -> list[T | Fault | None]:
+    async def gathered() -> list[T | Fault]:
         return await asyncio.gather(*map(attempted, jobs))
 
     results = asyncio.run(gathered())
     if results and all(isinstance(result, Fault) for result in results):
         raise RinrError(f"The {role} does not answer: {results[-1]}. Set evolve.dialogues=0 to go without feedback.")
-    return [None if isinstance(result, Fault) else result for result in results]
+    return [result for result in results if not isinstance(result, Fault)]

@@ -50,7 +50,7 @@ async def simulated_reply(endpoint: Endpoint, dialogue: Sequence[Message], trial
     schema = object_of(move=one_of(*moves), message=text_of(MESSAGE_CHARS))
     try:
         said = await ask_model(endpoint, rules, {"dialogue": shown(dialogue), "verdict": verdict}, schema, read)
-    except chat.Overflow:
+    except (chat.Overflow, chat.Unusable):
         return PLAIN[moves[0]]
     # Not asked again: that would tell the simulator that it had hit on the answer.
     return PLAIN[said.move] if gives_away(said.message, trial.task) else said.message.strip()

@@ -25,7 +25,7 @@ SEEN = [
     Observation(
         task=task.id,
         request=task.request,
-        turns=(Message(role="tool", text="lot XK-77B, by BamHI"),),
+        turns=(Message(role="tool", text="ValueError" + " in lot XK-77B, by BamHI" * (task is TRAIN[-1])),),
         scores={},
         reward=0,
         passed=False,
@@ -79,6 +79,7 @@ def test_an_edit_outside_the_bounds_is_refused(edit, problem):
     [
         skill("ALWAYS call size first, and give JSON with at most 250 words."),
         skill("Lengths follow ISO9001."),  # every task has it
+        skill("After a ValueError, try again."),  # tools say it to many
         skill("pRL0 has 4000 bases."),  # a demonstration
         skill("As for pRL5.", examples=[exchange(TRAIN[5])]),  # which this makes a demonstration
     ],

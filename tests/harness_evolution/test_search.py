@@ -9,8 +9,10 @@ from harness_evolution.edits import AddSkill, ChangeContext, ChangeInstructions,
 from harness_evolution.embedded import EmbeddedReflector
 from harness_evolution.plan import most_rollouts
 from harness_evolution.records import Citation, Proposal
+from harness_evolution.rig import Rig
 from harness_evolution.search import Search
 from harness_evolution.settings import EvolveSettings
+from harness_evolution.survey import Survey
 from rinr_core.agent.history import ContextSettings
 from rinr_core.agent.tools import FunctionTool
 from rinr_core.budgets import Budget, Ledger, Spent
@@ -236,6 +238,33 @@ def test_a_reflector_that_keeps_failing_stops_the_search_until_it_is_back(tmp_pa
     assert evolve(tmp_path, imitator)[1].skills
 
 
+def test_a_reflector_that_only_repeats_itself_has_reached_a_plateau(tmp_path):
+    search = search_in(tmp_path, Recording(lambda _: useless(0)), steps=9, patience=3)
+    assert search.evolve(Scripted(imitator), Harness(), 1).ended == "plateau"
+
+
+def test_a_policy_that_seldom_fails_is_watched_until_it_does(tmp_path):
+    search, _ = evolve(tmp_path, right_if(lambda _, __, number: number % 20), listed(useless(0)), candidates=1)
+    assert sum(not seen.passed for seen in search.reflector.briefings[0].current) >= 2
+
+
+def test_a_resume_does_not_try_ungraded_tasks_again(tmp_path):
+    def flaky(messages, sampling):
+        return unreachable(0) if int(messages[-1].text.split()[2]) % 9 == 0 else imitator(messages, sampling)
+
+    first, _ = evolve(tmp_path, flaky)
+    spent = first.runner.ledger.spent
+    again, _ = evolve(tmp_path, imitator, runner=first.runner)
+    assert spent.ungraded and (again.steps, first.runner.ledger.spent.rollouts) == (first.steps, spent.rollouts)
+
+
+def test_a_family_that_is_the_answer_does_not_sort_what_the_reflector_sees():
+    train = [(make_task(f"q{n}", label, family=label),) for n, label in enumerate(["yes", "no"] * 20)]
+    survey = Survey(Rig(TrialRunner(Grounds()), Scripted(lambda *_: "Eh?"), 0, 0), train, 48)
+    survey.watch(Harness(), [task.id for task in survey.tasks])
+    assert len(survey.foci(survey.current(Harness()), (), 1)[0]) == 40
+
+
 def test_evidence_from_one_task_is_not_enough(tmp_path):
     class Anecdotal:
         async def propose(self, briefing):
@@ -279,13 +308,13 @@ def test_the_budget_ends_the_search(tmp_path, cap):
 
 @pytest.mark.parametrize("retire", [True, False])
 def test_skills_are_valued_one_by_one_and_only_spare_ones_are_retired(tmp_path, retire):
-    skills = [advice("Twin"), advice("Twins"), advice("Negate", "negate"), advice("Rare", "halve")]
+    skills = [advice("Twin"), advice("Twins-again"), advice("Negate", "negate"), advice("Rare", "halve")]
     script = right_if(lambda system, operation, _: ("Twin" if operation == "double" else "Negate") in system)
     search = search_in(tmp_path)
     found = review(search, Scripted(script), Harness(skills=skills), 1, retire)
     worth = {entry.skill: entry for entry in found.skills}
     assert worth["negate"].gain == pytest.approx(1 / 1.1) and worth["negate"].low > 0.6
-    assert (worth["rare"].groups, worth["rare"].high, worth["twins"].gain) == (0, 1, 0)
+    assert (worth["rare"].groups, worth["rare"].high, worth["twins-again"].gain) == (0, 1, 0)
     assert (worth["twin"].low > 0) == retire  # it is needed once its twin has gone
     kept = {skill.name for skill in search.store.harness(found.harness).skills}
-    assert kept == {"twin", "negate", "rare"} | (set() if retire else {"twins"})
+    assert kept == {"twin", "negate", "rare"} | (set() if retire else {"twins-again"})

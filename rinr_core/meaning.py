@@ -56,7 +56,8 @@ def _encoder() -> Callable[[str], "NDArray[Any]"]:
         raise RinrError(
             f"Skills that are matched by meaning need {ENCODER} (90 MB), which could not be downloaded. With a "
             f"network, run `hf download {ENCODER} {' '.join(ENCODER_FILES)} --revision {REVISION}`, and copy the "
-            "Hugging Face cache here if that was another machine."
+            "Hugging Face cache here if that was another machine. "
+            "With evolve.scopes=words, the search makes no such skill."
         ) from error
     tokenizer = Tokenizer.from_file(vocabulary)
     tokenizer.no_padding()

@@ -21,7 +21,7 @@ EVERY_REQUEST = "*"
 BY_DESCRIPTION = Scope(similarity=DEFAULT_SIMILARITY)
 MAX_NAME, MAX_DESCRIPTION, MAX_COMPATIBILITY = 64, 1024, 500  # by the specification
 MAX_MB, MAX_FILES = 20, 2000  # of one skill, which a run stores again with each version of its harness
-NOT_OF_A_SKILL = {".git", ".env", ".venv", "node_modules", "__pycache__", ".DS_Store"}
+NOT_OF_A_SKILL = {".git", ".venv", "node_modules", "__pycache__"}
 
 
 @dataclass
@@ -120,7 +120,9 @@ def with_files(skill: Skill, path: Path, notes: Notes) -> Skill:
 
     def walk(place: Path) -> Iterator[Path]:
         for child in sorted(place.iterdir()):
-            if child.name in NOT_OF_A_SKILL or not (child.is_symlink() or child.is_dir() or child.is_file()):
+            # Hidden files are where credentials live.
+            is_left_out = child.name in NOT_OF_A_SKILL or child.name.startswith(".")
+            if is_left_out or not (child.is_symlink() or child.is_dir() or child.is_file()):
                 notes.lines.append(f"{child} is no part of a skill. Left out.")
             elif child != path and is_own(child, folder, notes):
                 yield from walk(child) if child.is_dir() else [child]

@@ -2,7 +2,8 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
@@ -53,24 +54,23 @@ class EndpointPolicy:
     def chat(self) -> "EndpointChat":
         return EndpointChat(self)
 
-    async def turn(self, request: Request, waited: Callable[[float], None]) -> Turn:
+    async def turn(self, request: Request) -> Turn:
         """Each is kept as it comes, so an episode that was broken off goes on where it was."""
         endpoint, request = self.endpoint, {"model": self.endpoint.settings.model, **request}
         for refusals in range(TRIES):
             async with endpoint.alone(key := digest(request, refusals)):
                 if not (turn := endpoint.cache.get(Turn, key)):
                     if refusals:
-                        waited(seconds := endpoint.back_off(refusals))
-                        await asyncio.sleep(seconds)
-                    endpoint.cache.put({key: (turn := await self._taken(request, waited))})
+                        await asyncio.sleep(endpoint.back_off(refusals))
+                    endpoint.cache.put({key: (turn := await self._taken(request))})
             if turn.said.end != "refusal":
                 break
         assert turn
         return turn
 
-    async def _taken(self, request: Request, waited: Callable[[float], None]) -> Turn:
+    async def _taken(self, request: Request) -> Turn:
         cramped = False
-        while isinstance(said := await self.endpoint.send(sent := self._acceptable(request), waited), str):
+        while isinstance(said := await self.endpoint.send(sent := self._acceptable(request)), str):
             if (full := bool(OVERFLOW.search(said))) or TOO_HIGH.search(said):
                 # Some servers reject a prompt that fits, if the longest reply would not.
                 request, cramped = request | {"max_tokens": request["max_tokens"] // 2}, cramped or full
@@ -99,19 +99,20 @@ class EndpointChat:
 
     def __init__(self, policy: EndpointPolicy) -> None:
         self._policy, self._transcript = policy, Transcript(policy.native)
-        self.waited = 0.0  # seconds that went on queues, failed tries and back-off
+        self.waited = 0.0  # seconds; a reply's own time cannot be told from the server's queue
 
     async def reply(self, news: Sequence[Message], sampling: Sampling, tools: Tools) -> Reply:
-        turn = await self._policy.turn(self._transcript.request(news, tools) | sampling._asdict(), self._add_wait)
+        started = time.monotonic()
+        try:
+            turn = await self._policy.turn(self._transcript.request(news, tools) | sampling._asdict())
+        finally:
+            self.waited += time.monotonic() - started
         generated = turn.said.tokens[1] if turn.said.tokens else sampling.max_tokens
         reply = self._transcript.read(turn.said, generated, tools)
         return reply._replace(cut_by="context") if reply.cut_by and turn.cramped else reply
 
     def start_over(self) -> None:
         self._transcript = Transcript(self._policy.native)
-
-    def _add_wait(self, seconds: float) -> None:
-        self.waited += seconds
 
 
 def endpoint_policy(endpoint: Endpoint, tool_calls: Literal["auto", "native", "plain"], tools: Tools) -> EndpointPolicy:

@@ -1,11 +1,10 @@
-"""How busy `run_trials` keeps an endpoint: python benchmarks/harness_search/utilisation.py
+"""How busy `run_trials` keeps an endpoint.
 
 The server is a process of its own that answers after 200 ms. With 64 requests at once the ideal is 320 a second.
 Cache and ledger are on disk, as in a run, and the clock covers the whole of each call to `run_trials`.
 """
 
 import asyncio
-import json
 import socket
 import subprocess
 import sys
@@ -13,6 +12,7 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from aiohttp import web
@@ -44,11 +44,13 @@ def measure() -> dict[str, float]:
         single, cpu = _rate(url, {}, REQUESTS)
         multi, _ = _rate(url, {"double": FunctionTool(double)}, REQUESTS // TURNS)
         small, _ = _rate(url, {}, AT_ONCE)
+        searching = _rate_of_a_search(url)
     return {
         "endpoint_utilisation": min(single, multi),
         "endpoint_utilisation_single_turn": single,
         "endpoint_utilisation_multi_turn": multi,
         "endpoint_utilisation_batches_of_64": small,
+        "endpoint_utilisation_in_a_search": searching,
         "endpoint_client_cpu_ms": 1000 * cpu,
     }
 
@@ -73,6 +75,17 @@ def _rate(url: str, tools: Tools, batch: int) -> tuple[float, float]:
     if ledger.spent.roles["policy"].requests != REQUESTS or not all(trial.result for trial in trials):
         raise RuntimeError("The trials did not go as the server's script says.")
     return REQUESTS / seconds / (AT_ONCE / LATENCY), cpu / REQUESTS
+
+
+def _rate_of_a_search(url: str) -> float:
+    """A search decides after each small batch, and the endpoint waits meanwhile."""
+    from harness_search import contestants
+    from harness_search.world import World
+
+    endpoint = Endpoint("policy", EndpointSettings(url=url, model="m", at_once=AT_ONCE), RedactionSettings())
+    arena, started = replace(World(0).arena(), policy=EndpointPolicy(endpoint)), time.perf_counter()
+    contestants.rinr(arena, REQUESTS, batch=AT_ONCE // 2)
+    return endpoint.ledger.spent.roles["policy"].requests / (time.perf_counter() - started) / (AT_ONCE / LATENCY)
 
 
 @contextmanager
@@ -104,7 +117,4 @@ def _serve(listener: socket.socket) -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
-        _serve(socket.socket(fileno=int(sys.argv[1])))
-    else:
-        print(json.dumps(measure()))
+    _serve(socket.socket(fileno=int(sys.argv[1])))

@@ -10,7 +10,6 @@ from harness_evolution.feedback.dialogue import shown
 from harness_evolution.records import Feedback, Finding
 from rinr_core.models.endpoint import Endpoint
 from rinr_core.records import Message, normalised
-from rubrics.verifier import chat
 
 MOST_FINDINGS, SENTENCE_CHARS, SHORTEST_QUOTE = 3, 240, 8
 SCHEMA = object_of(
@@ -34,10 +33,8 @@ async def interpreted(
     endpoint: Endpoint, task: str, dialogue: Sequence[Message], source: Literal["simulated", "real"]
 ) -> Feedback:
     rules = PROMPTS.get_template("interpreter.jinja").render()
-    try:
-        reading = await ask_model(endpoint, rules, {"dialogue": shown(dialogue)}, SCHEMA, _Reading.model_validate)
-    except (chat.Overflow, chat.Unusable):
-        reading = _Reading(findings=[])
+    data, nothing = {"dialogue": shown(dialogue)}, _Reading(findings=[])
+    reading = await ask_model(endpoint, rules, data, SCHEMA, _Reading.model_validate, otherwise=nothing)
     replies = [normalised(message.text) for message in dialogue[1:] if message.role == "user"]
 
     def was_said(quote: str) -> bool:

@@ -11,7 +11,6 @@ from harness_evolution.feedback.dialogue import shown
 from rinr_core.models.endpoint import Endpoint
 from rinr_core.records import Message, Task, Trial
 from rinr_core.values import values_in
-from rubrics.verifier import chat
 from rubrics.verifier.answers import places_of
 
 Move = Literal["confirm", "format", "recheck"]
@@ -48,10 +47,8 @@ async def simulated_reply(endpoint: Endpoint, dialogue: Sequence[Message], trial
 
     rules = PROMPTS.get_template("simulator.jinja").render(moves=moves)
     schema = object_of(move=one_of(*moves), message=text_of(MESSAGE_CHARS))
-    try:
-        said = await ask_model(endpoint, rules, {"dialogue": shown(dialogue), "verdict": verdict}, schema, read)
-    except (chat.Overflow, chat.Unusable):
-        return PLAIN[moves[0]]
+    data, plain = {"dialogue": shown(dialogue), "verdict": verdict}, _Said(move=moves[0], message=PLAIN[moves[0]])
+    said = await ask_model(endpoint, rules, data, schema, read, otherwise=plain)
     # Not asked again: that would tell the simulator that it had hit on the answer.
     return PLAIN[said.move] if gives_away(said.message, trial.task) else said.message.strip()
 

@@ -91,6 +91,8 @@ def _job(number: int, batch: BatchFile, values: dict[str, Any], preset: Mapping[
     varied = _dotted(values)
     own = batch.set | varied
     config = load_config(batch.config, {**preset, **own})
+    if config.policy_is_remote and "model.name" in own:
+        raise BadInput("model.name names a local model, but the policy is at an endpoint. Use policy.model.")
     _require_files(config)
     # The name depends on nothing but the job, so it stays when the grid grows. Whether the files that the settings
     # name are still the same is for the run to say.

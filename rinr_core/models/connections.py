@@ -3,6 +3,7 @@
 import asyncio
 import atexit
 import os
+import re
 import threading
 import time
 from collections.abc import Mapping
@@ -15,6 +16,7 @@ from urllib.request import getproxies, proxy_bypass
 
 UNREACHED, LOST = -1, -2  # in place of a status: the request never left, or its answer never came
 IDLE_SECONDS = 60
+LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|::1|0\.0\.0\.0")
 
 
 class Response(NamedTuple):
@@ -51,8 +53,10 @@ class _Pool:
             ) as response:
                 text = (await response.read()).decode("utf-8-sig", errors="replace")
                 return Response(response.status, text, _retry_after(response.headers))
+        except aiohttp.ClientHttpProxyError as error:  # its own words hold the proxy's password
+            return Response(UNREACHED, f"the proxy answered {error.status}")
         except (aiohttp.ClientConnectorError, aiohttp.InvalidURL) as error:
-            return Response(UNREACHED, str(error))
+            return Response(UNREACHED, re.sub(r"//[^/\s]*@", "//", str(error)))
         except (aiohttp.ClientError, OSError) as error:  # TimeoutError is among these, and must not reach an episode
             return Response(LOST, str(error) or f"no answer in {seconds:g} seconds")
 
@@ -65,7 +69,9 @@ os.register_at_fork(after_in_child=_pool.cache_clear)  # a child has no such thr
 def _proxy_for(url: str) -> str | None:
     """aiohttp's own look at the environment would also take passwords from ~/.netrc."""
     address = urlsplit(url)
-    return None if proxy_bypass(address.netloc) else getproxies().get(address.scheme)
+    if LOOPBACK.fullmatch(address.hostname or "") or proxy_bypass(address.netloc):
+        return None
+    return getproxies().get(address.scheme) or getproxies().get("all")
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import random
-import time
 from collections.abc import Callable, Generator
 from typing import Any, Self
 from weakref import WeakValueDictionary
@@ -141,40 +140,34 @@ class Endpoint:
         """Equal requests must get equal replies, and one is enough for them."""
         return self._underway.setdefault(key, asyncio.Lock())
 
-    async def send(self, request: Request, waited: Callable[[float], None] = lambda _: None) -> Said | str:
-        """The reply, or the words in which the server rejects the request. It is sent as it is, and not cached.
-
-        `waited` is told the seconds that went on anything but the last try, even if this is cancelled.
-        """
-        body, asked, tried = json.dumps(request).encode(), time.monotonic(), None
+    async def send(self, request: Request) -> Said | str:
+        """The reply, or the words in which the server rejects the request. It is sent as it is, and not cached."""
+        body = json.dumps(request).encode()
         worst = self._worst_case(request, len(body))
-        try:
-            # A request keeps its slot while it backs off, which eases a server that is overloaded.
-            async with self._slots.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(self.settings.at_once)):
-                for failures in range(self.settings.retries + 1):
-                    if failures:
-                        await asyncio.sleep(self.back_off(failures))
-                    async with self.ledger.reserved(self.role, worst) as bill:
-                        tried = time.monotonic()
-                        try:
-                            response = await post(self._url, self._key, body, self.settings.seconds)
-                        except asyncio.CancelledError:
-                            if self._is_shut:  # a mistyped key must not use up the budget
-                                bill.used = Usage()
-                            raise
-                        outcome, self._retry_after = read(response, self._key), response.retry_after
-                        bill.used = self._used(outcome) or worst
-                        bill.is_answered = response.status == 200 and isinstance(outcome, Said)
-                    if isinstance(outcome, Said):
-                        self._has_served, self._is_shut = True, False
-                        return outcome
-                    if outcome.kind == "rejected":
-                        return outcome.message
-                    self._stop_unless_passing(outcome)
-                    tried, trouble = None, outcome.message
-            raise Unanswered(f"{self.where} failed: {trouble[:300]}")
-        finally:
-            waited((tried or time.monotonic()) - asked)
+        # A request keeps its slot while it backs off, which eases a server that is overloaded.
+        async with self._slots.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(self.settings.at_once)):
+            for failures in range(self.settings.retries + 1):
+                if failures:
+                    await asyncio.sleep(self.back_off(failures))
+                async with self.ledger.reserved(self.role, worst) as bill:
+                    try:
+                        response = await post(self._url, self._key, body, self.settings.seconds)
+                    except asyncio.CancelledError:
+                        if self._is_shut:  # a mistyped key must not use up the budget
+                            bill.used = Usage()
+                        raise
+                    outcome, self._retry_after = read(response, self._key), response.retry_after
+                    bill.used = self._used(outcome) or worst
+                    bill.is_answered = response.status == 200 and isinstance(outcome, Said)
+                if isinstance(outcome, Said):
+                    self._has_served, self._is_shut = True, False
+                    return outcome
+                # Once the key has worked, a 403 is a filter's verdict on this one request.
+                if outcome.kind == "rejected" or (response.status == 403 and self._has_served):
+                    return outcome.message
+                self._stop_unless_passing(outcome)
+                trouble = outcome.message
+        raise Unanswered(f"{self.where} failed: {trouble[:300]}")
 
     def back_off(self, failures: int) -> float:
         """Seconds to wait: as many as the server asks, or else twice as many each time. Jitter keeps retries apart."""

@@ -22,6 +22,7 @@ WRONG_NAME = re.compile(
 )
 FILTERED = re.compile(r"content_filter|content_policy_violation|content management policy|invalid_prompt", re.I)
 OUT_OF_TOKENS = re.compile(r"model output limit was reached")
+BAD_CALL = re.compile(r"error parsing tool call|failed to parse tool call|tool_use_failed", re.I)
 NO_TOOLS = re.compile(r"support tool|tools param")  # some servers say so with a 404 or a 500
 
 
@@ -60,6 +61,8 @@ def read(response: Response, key: str) -> Said | Failure:
         return Failure("passing", f"it does not reply with chat completions: {text}", is_free=False)
     if status == 402 or NO_QUOTA.search(text) or (status == 429 and (response.retry_after or 0) > LONGEST_WAIT):
         return Failure("no quota", message)
+    if status in (400, 500) and BAD_CALL.search(text):  # the model's doing, which some servers report as their own
+        return Said()
     if status in (400, 413, 422) or (status in (404, 500, 501) and NO_TOOLS.search(text)):
         if FILTERED.search(text):
             return Said(end="refusal")

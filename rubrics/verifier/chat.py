@@ -9,6 +9,7 @@ T = TypeVar("T")
 Request = dict[str, Any]
 
 TRIES = 3
+LEAST_REPLY = 512  # tokens
 OBJECT = re.compile(r'\{\s*"')
 OVERFLOW = re.compile(
     r"context[ _](length|window|size)|maximum model length|too many tokens|(prompt|input) is too long"
@@ -60,6 +61,9 @@ def exchange(request: Request, validate: Callable[[Any], T]) -> Generator[Reques
 def adapted(request: Request, refusal: str) -> Request:
     """Servers differ in the parameters that they take, and name the one that they do not."""
     if OVERFLOW.search(refusal):
+        # Some servers reject a prompt that fits, if the longest reply would not.
+        if request.get("max_tokens", 0) > LEAST_REPLY:
+            return {**request, "max_tokens": max(request["max_tokens"] // 2, LEAST_REPLY)}
         raise Overflow(refusal)
     rest = dict(request)
     if "max_tokens" in rest and ("max_completion_tokens" in refusal or _is_unknown("max_tokens", refusal)):

@@ -124,6 +124,7 @@ def test_means_are_over_the_seeds_that_finished(tmp_path):
     [
         ({"evolve.step": [1]}, [], "job 1: unknown key 'evolve.step'. Did you mean 'evolve.steps'?"),
         ({"seed": [0, -1]}, [], "job 2: seed: Input should be greater"),
+        ({"model.name": ["a", "b"]}, [], "Use policy.model"),
         ({"seed": 3}, [], "grid.seed: Input should be a valid list"),
         ({"seed": []}, [], "seed has no values"),
         ({"seed": [1, "1"]}, [], "jobs 1 and 2 have the same settings"),

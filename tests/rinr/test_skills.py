@@ -59,7 +59,7 @@ def theirs(tmp_path):
         "docs/pdf/skill.md": "\ufeff" + PDF.replace("\n", "\r\n"),
         "docs/pdf/scripts/fill.py": "print(1)\r\n",
         "docs/pdf/assets/logo.png": b"\x89PNG\xff\0",
-        "docs/pdf/.env": "KEY=1",
+        "docs/pdf/.env.local": "KEY=1",
         "skills/SKILL.md": "---\nName: skills\ndescription: >\n  Bake\n  bread.\n---\nKnead.",
     }
     folder = write(tmp_path / ".claude/skills", files)
@@ -71,7 +71,9 @@ def test_all_that_a_skill_came_with_survives_import_a_run_and_export(theirs, tmp
     rinr_skills("import", theirs, "--harness", STARTER, "--out", tmp_path / "h")
     said = capsys.readouterr()
     assert "cannot open the files kept with pdf-tools" in said.out
-    assert all(words in said.err for words in (".env is no part", "It is now pdf-tools", "metadata.argument-hint"))
+    assert all(
+        words in said.err for words in (".env.local is no part", "It is now pdf-tools", "metadata.argument-hint")
+    )
     harness = load_harness(tmp_path / "h")
     general, pdf, bread = harness.skills
     assert (general.scope, bread.scope, bread.description) == (Scope(), Scope(similarity=0.3), "Bake bread.")

@@ -146,3 +146,23 @@ def test_no_order_of_bookings_overshoots_even_on_disk(jobs, cap):
 def test_another_model_inherits_no_price():
     shared = EndpointSettings(url="http://127.0.0.1:1/v1", model="a", input_price=1, output_price=1)
     assert [EndpointSettings(model=model).over(shared).cost(10**6, 0) for model in (None, "a", "b")] == [1, 1, None]
+
+
+def test_a_prompt_that_fits_only_with_a_shorter_reply_is_answered():
+    def small(request):
+        return VALID if request["max_tokens"] < 1000 else refusal(400, "the maximum context length is 4096 tokens")
+
+    with serving(small) as server:
+        assert ask(endpoint_at(server)) == [VALID]
+
+
+def test_a_403_after_the_key_has_worked_concerns_one_request():
+    with serving(in_order(VALID, refusal(403, "flagged"))) as server, pytest.raises(chat.Unusable, match="flagged"):
+        ask(endpoint_at(server, at_once=1), count=2)
+
+
+def test_loopback_never_goes_through_a_proxy(monkeypatch):
+    with serving(lambda _: VALID) as server, serving(lambda _: VALID) as proxy:
+        for name, value in {"http_proxy": proxy.url, "no_proxy": "", "NO_PROXY": ""}.items():
+            monkeypatch.setenv(name, value)
+        assert ask(endpoint_at(server)) == [VALID] and not proxy.requests

@@ -128,12 +128,18 @@ def test_a_refused_parameter_is_left_out_from_then_on(refused):
     assert len(server.requests) <= 9 + 3 * len(refused)
 
 
-def test_time_lost_to_the_server_is_not_the_policys_failure_but_its_own_slowness_is():
+def test_time_lost_to_the_server_is_not_the_policys_failure():
     busy = [Raw(429, "busy", headers=[("Retry-After", "60")])]
     with serving(lambda _: busy.pop() if busy else "Answer: 8") as server:
         assert trials(server, max_seconds=0.5)[0].grade.passed
     with serving(lambda _: completion("Answer: 8", delay=60)) as server:
-        assert trials(server, max_seconds=0.1)[0].trajectory.stop == "time"
+        assert trials(server, max_seconds=0.1)[0].grade is None
+
+
+@pytest.mark.parametrize("failed", [refusal(500, "error parsing tool call: raw='{'"), refusal(400, "tool_use_failed")])
+def test_a_call_that_the_server_cannot_parse_is_the_policys_failure(failed):
+    with serving(lambda _: failed) as server:
+        assert trials(server)[0].grade.reward == 0 and len(server.requests) == 1
 
 
 def test_connections_outlast_a_batch():

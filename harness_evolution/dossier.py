@@ -77,7 +77,7 @@ def _dossier(briefing: Briefing, chars: int, share: float) -> Dossier:
     dossier.shown = {
         "tools": [shortened(tool, chars) for tool in briefing.tools],
         "instructions": shortened(harness.instructions, LONGEST_REWRITTEN),
-        "context": harness.context.model_dump() if briefing.tools else None,
+        "context": harness.context.model_dump(exclude_none=True),
         "skills": [
             {
                 "name": skill.name,

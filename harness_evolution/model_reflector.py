@@ -75,7 +75,7 @@ class ModelReflector:
         if not (kinds := [kind for kind in briefing.kinds if kind in drafts]):
             return None
         schema = object_of(
-            evidence=list_of(object_of(task=one_of(*dossier.tasks), shows=text_of(SENTENCE_CHARS)), 2, 3),
+            evidence=list_of(object_of(task=one_of(*dossier.tasks), shows=text_of(SENTENCE_CHARS // 2)), 2, 3),
             diagnosis=text_of(SENTENCE_CHARS),
             edit={"anyOf": [object_of(kind=one_of(kind), **drafts[kind]) for kind in kinds]},
             predicted_gain={"type": "number", "minimum": 0, "maximum": 1},

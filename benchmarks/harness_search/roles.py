@@ -13,7 +13,7 @@ from pathlib import Path
 
 MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 ROLES = ("reflector", "simulator", "interpreter")
-SETTINGS = ("seed=101", "evolve.steps=4", "evolve.candidates=2", "evolve.dialogues=1", "reflector.max_chars=5000")
+SETTINGS = ("seed=101", "evolve.steps=3", "evolve.candidates=2", "evolve.dialogues=1", "reflector.max_chars=5000")
 # Free whitespace lets a small model write blanks until it is cut off.
 GRAMMAR = json.dumps({"backend": "xgrammar", "disable_any_whitespace": True})
 ON_A_CPU = {"VLLM_CPU_KVCACHE_SPACE": "4", "VLLM_CPU_OMP_THREADS_BIND": "nobind", "VLLM_NO_USAGE_STATS": "1"}

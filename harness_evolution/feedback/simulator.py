@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from harness_evolution.asking import PROMPTS, ask_model, object_of, one_of, text_of
+from harness_evolution.asking import PROMPTS, ask_model, object_of, one_of
 from harness_evolution.feedback.dialogue import shown
 from rinr_core.models.endpoint import Endpoint
 from rinr_core.records import Message, Task, Trial
@@ -15,7 +15,7 @@ from rubrics.verifier.answers import places_of
 
 Move = Literal["confirm", "format", "recheck"]
 
-MESSAGE_CHARS = 240
+SENTENCES = "^[A-Z][A-Za-z ,.'?!:;-]{8,200}$"  # a server that holds to the schema cannot even write a digit
 PLAIN: dict[Move, str] = {
     "confirm": "Thanks, that is what I needed.",
     "format": "Please finish, and give your result in the form that was asked for.",
@@ -23,7 +23,7 @@ PLAIN: dict[Move, str] = {
 }
 # A model may work the answer out by itself, and say it in ways that no comparison with the reference would find.
 TELLING = re.compile(
-    r"\d|[\"`]|\b(?:answer|result|solution|value)(?:'s| is| was)\b(?! (?:what|in|not|wrong|incorrect|missing)\b)"
+    r"\b(?:answer|result|solution|value)(?:'s| is| was)\b(?! (?:what|in|not|wrong|incorrect|missing)\b)"
     r"|\b(?:(?:should|must|would) be|I think|I expected|instead|higher|lower|larger|smaller|opposite)\b"
     r"|\b(?:zero|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|\w+teen|hundred|thousand|million)\b"
     r"|\b(?:twenty|thirty|forty|fifty|sixty|seventy|eighty|ninety)\b",
@@ -45,8 +45,8 @@ async def simulated_reply(endpoint: Endpoint, dialogue: Sequence[Message], trial
             raise ValueError(f"the move must be {' or '.join(moves)}")
         return said
 
-    rules = PROMPTS.get_template("simulator.jinja").render(moves=moves)
-    schema = object_of(move=one_of(*moves), message=text_of(MESSAGE_CHARS))
+    rules = PROMPTS.get_template("simulator.jinja").render(moves=moves, example=PLAIN[moves[0]])
+    schema = object_of(move=one_of(*moves), message={"type": "string", "pattern": SENTENCES})
     data, plain = {"dialogue": shown(dialogue), "verdict": verdict}, _Said(move=moves[0], message=PLAIN[moves[0]])
     said = await ask_model(endpoint, rules, data, schema, read, otherwise=plain)
     # Not asked again: that would tell the simulator that it had hit on the answer.
@@ -58,7 +58,7 @@ def gives_away(message: str, task: Task) -> bool:
     options = [option for criterion in task.rubric for option in criterion.settings.get("options", ())]
     named = any(places_of(answer, message) for answer in (task.reference or "", *options) if len(answer) > 1)
     is_plain = not (TELLING.search(message) or NAME.search(message.strip()) or values_in(message))
-    return named or not is_plain or not 0 < len(message.strip()) <= MESSAGE_CHARS
+    return named or not is_plain or not re.match(SENTENCES, message.strip())
 
 
 def _verdict(trial: Trial) -> tuple[str, tuple[Move, ...]]:

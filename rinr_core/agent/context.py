@@ -1,5 +1,6 @@
 """What the policy sees when an episode starts."""
 
+from functools import lru_cache
 from importlib.resources import files
 
 from jinja2 import Template
@@ -13,15 +14,19 @@ SYSTEM = Template(files("rinr_core.agent").joinpath("system.jinja").read_text(en
 
 def opening(harness: Harness, tools: Tools, request: str, short_answer: bool = True) -> tuple[Message, ...]:
     skills = harness.skills_for(request)
-    system = SYSTEM.render(
-        instructions=harness.instructions,
-        how_to_call=call_instructions(tools),
-        skills=skills,
-        short_answer=short_answer,
-    ).strip()
+    guidance = tuple((skill.guidance, bool(skill.files)) for skill in skills if skill.guidance)
+    system = _system(harness.instructions, call_instructions(tools), guidance, short_answer)
     # Examples go in as real turns: a small model ignores the same text inside the system message.
     examples = [turn for skill in skills for example in skill.examples for turn in example]
-    return (Message(role="system", text=system), *examples, Message(role="user", text=request))
+    return (system, *examples, Message(role="user", text=request))
+
+
+@lru_cache(maxsize=1024)  # the search asks for it for every task and candidate
+def _system(instructions: str, how_to_call: str, guidance: tuple[tuple[str, bool], ...], short_answer: bool) -> Message:
+    text = SYSTEM.render(
+        instructions=instructions, how_to_call=how_to_call, guidance=guidance, short_answer=short_answer
+    )
+    return Message(role="system", text=text.strip())
 
 
 def call_instructions(tools: Tools) -> str:

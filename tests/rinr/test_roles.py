@@ -197,6 +197,7 @@ def test_a_person_is_shown_each_edit_and_decides(packages, tmp_path, typed, verd
         ("I make it forty or so.", True),
         ("Try 7.", True),
         ("Use ecoRI.", True),
+        ("{", True),
         ("", True),
     ],
 )

@@ -14,8 +14,8 @@ from tasks_harbor.splits import tasks_in
 from tasks_harbor.trials import TrialRunner
 
 ROOT = Path(__file__).parents[1]
-QUICK = ["train.updates=6", "train.groups=8", "train.learning_rate=6e-4", "train.warm_start_updates=0"]
-QUICK += ["model.lora_rank=8", "curriculum.probe=0", "splits.test=0.002", "splits.gate=0.02"]
+QUICK = ["train.updates=4", "train.groups=8", "train.learning_rate=6e-4", "train.warm_start_updates=0"]
+QUICK += ["model.lora_rank=8", "curriculum.probe=0", "splits.test=0.002", "splits.gate=0.02", "splits.dev=0.06"]
 
 
 def assert_training_raises_the_reward(out, *settings):

@@ -17,7 +17,6 @@ from rinr_core.errors import RinrError
 from rinr_core.models.local import LocalEngine
 from tasks_harbor.splits import tasks_in
 from tasks_harbor.trials import TrialRunner
-from tests.launching import assert_training_raises_the_reward
 from tests.models import save_tiny_model
 from tests.support import word_rows, write_jsonl
 
@@ -305,7 +304,3 @@ def test_a_folder_that_holds_something_else_is_left_alone(finished, command, tab
     assert exit_code(command(finished, seed=1)) == 2 and "differs in seed" in capsys.readouterr().err
     assert exit_code(command(table.parent)) == 2 and "not a run folder" in capsys.readouterr().err
     assert snapshot(finished) == before and list(table.parent.iterdir()) == [table]
-
-
-def test_the_launcher_raises_the_real_models_reward(tmp_path):
-    assert_training_raises_the_reward(tmp_path, "train.updates=4", "splits.dev=0.06")

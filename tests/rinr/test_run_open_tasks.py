@@ -35,7 +35,7 @@ def test_logs_go_through_a_judge_to_updates_an_audit_and_a_bundle(tiny, tmp_path
     logs = write_chats(tmp_path / "logs.jsonl", *(chat(f"Explain topic {n}.", "It is so.") for n in range(70)))
     with serving(whimsical_judge) as server:
         command = ["run", "--tasks", logs, "--model", tiny, "--out", run := tmp_path / "run"]
-        command += options(f"endpoint.url={server.url}", "endpoint.model=alpha-1")
+        command += options(f"endpoint.url={server.url}", "endpoint.model=alpha-1", "evolve.reflector=embedded")
         assert rinr(*command, "--dry-run") == 0 and not server.requests
         assert rinr(*command) == 0 and "mean score" in capsys.readouterr().out
         summary = json.loads((run / "summary.json").read_text())

@@ -1,5 +1,6 @@
 """Several processes under one launcher. The first leads: it alone runs episodes and writes the journal."""
 
+import gc
 import os
 import sys
 from collections.abc import Callable
@@ -34,7 +35,12 @@ def join(device: str) -> None:
 
 
 def leave() -> None:
+    """Gloo's threads must end before the interpreter does, or one that frees a tensor then aborts the process."""
+    global _channel
+    wait_for_all()
     dist.destroy_process_group()
+    _channel = None
+    gc.collect()
 
 
 def wait_for_all() -> None:

@@ -48,7 +48,6 @@ class _Situation:
     flat: Sequence[Step]
     exploring: Direction | None
     waiting: Sequence[Candidate]
-    edits: int  # new ones
     watched: Sequence[Trial]
 
 
@@ -109,20 +108,17 @@ class Search:
     def _look(self, rig: Rig, survey: Survey, cycle: int, incumbent: Harness, stage: Sequence[Step]) -> _Situation:
         exploring = exploration.direction(flat := exploration.flat_steps(stage))
         waiting = [c for step in stage[-1:] for c in step.candidates if c.evidence.verdict == "waiting"]
-        parent, edits = incumbent, self.settings.candidates - len(waiting)
+        parent, count = incumbent, WATCHED_AN_EDIT * (self.settings.candidates - len(waiting))
         if exploring == "an earlier branch":
             parent = self.store.harness(exploration.earlier_branch(incumbent.id, self.history))
-            edits = edits if parent == incumbent else 1  # it is a long shot
-        count, elsewhere = WATCHED_AN_EDIT * edits, exploring == "another family"
+        elsewhere = exploring == "another family"
         tasks = survey.least_edited(count, self._edited()) if elsewhere else survey.next_in_panel(count)
         # Which of them were graded is written down, so that a resume asks for nothing but what the cache holds.
         key = f"cycle {cycle}/step {len(stage) + 1}/watched"
         graded = self.journal.once(key, Watched, lambda: Watched(tasks=survey.scouted(parent, tasks)))
         watched = survey.watch(parent, graded.tasks)
         self._observed |= survey.observations
-        return _Situation(
-            rig, survey, cycle, len(stage) + 1, incumbent, parent, flat, exploring, waiting, edits, watched
-        )
+        return _Situation(rig, survey, cycle, len(stage) + 1, incumbent, parent, flat, exploring, waiting, watched)
 
     def _step(self, now: _Situation) -> Step:
         self.runner.ledger.require(0)
@@ -184,7 +180,9 @@ class Search:
             by_meaning=self.settings.scopes == "meaning",
             objection=objection,
         )
-        foci = now.survey.foci(in_view, self._edited(now.flat, now.waiting), now.edits)
+        foci = now.survey.foci(
+            in_view, self._edited(now.flat, now.waiting), self.settings.candidates - len(now.waiting)
+        )
         return [briefing(focus=focus, seed=seed_from(now.rig.seed, now.number, at)) for at, focus in enumerate(foci)]
 
     def _edited(self, steps: Sequence[Step] | None = None, also: Sequence[Candidate] = ()) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from harness_evolution.asking import PROMPTS, ask_model, object_of, one_of
+from harness_evolution.asking import PROMPTS, ask_model, object_of, one_of, text_of
 from harness_evolution.feedback.dialogue import shown
 from rinr_core.models.endpoint import Endpoint
 from rinr_core.records import Message, Task, Trial
@@ -15,7 +15,9 @@ from rubrics.verifier.answers import places_of
 
 Move = Literal["confirm", "format", "recheck"]
 
-SENTENCES = "^[A-Z][A-Za-z ,.'?!:;-]{8,200}$"  # a server that holds to the schema cannot even write a digit
+MESSAGE_CHARS = 200
+# Not in the schema: with it as a pattern, vLLM answers with an internal error.
+SENTENCES = re.compile(rf"[A-Z][A-Za-z ,.'?!:;-]{{8,{MESSAGE_CHARS}}}")
 PLAIN: dict[Move, str] = {
     "confirm": "Thanks, that is what I needed.",
     "format": "Please finish, and give your result in the form that was asked for.",
@@ -46,7 +48,7 @@ async def simulated_reply(endpoint: Endpoint, dialogue: Sequence[Message], trial
         return said
 
     rules = PROMPTS.get_template("simulator.jinja").render(moves=moves, example=PLAIN[moves[0]])
-    schema = object_of(move=one_of(*moves), message={"type": "string", "pattern": SENTENCES})
+    schema = object_of(move=one_of(*moves), message=text_of(MESSAGE_CHARS))
     data, plain = {"dialogue": shown(dialogue), "verdict": verdict}, _Said(move=moves[0], message=PLAIN[moves[0]])
     said = await ask_model(endpoint, rules, data, schema, read, otherwise=plain)
     # Not asked again: that would tell the simulator that it had hit on the answer.
@@ -58,7 +60,7 @@ def gives_away(message: str, task: Task) -> bool:
     options = [option for criterion in task.rubric for option in criterion.settings.get("options", ())]
     named = any(places_of(answer, message) for answer in (task.reference or "", *options) if len(answer) > 1)
     is_plain = not (TELLING.search(message) or NAME.search(message.strip()) or values_in(message))
-    return named or not is_plain or not re.match(SENTENCES, message.strip())
+    return named or not is_plain or not SENTENCES.fullmatch(message.strip())
 
 
 def _verdict(trial: Trial) -> tuple[str, tuple[Move, ...]]:

@@ -5,7 +5,6 @@ is words and their meaning, which a live request has too.
 """
 
 import random
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
@@ -17,6 +16,7 @@ from harness_evolution.scopes import learn_scope
 from rinr_core.files import seed_from
 from rinr_core.harness import Example, Skill
 from rinr_core.rotation import in_turn
+from rinr_core.skill_files import slug
 
 USUAL_EXAMPLES = (3, 4)
 DRAWS = 3  # of a skill's examples, in case the first are refused
@@ -124,5 +124,4 @@ def _choose(pool: list[Example], draws: random.Random) -> tuple[Example, ...]:
 
 
 def _name(kind: Criteria) -> str:
-    words = re.findall(r"[a-z0-9]+", " ".join(name.partition(":")[2] for name in kind).lower())
-    return "-".join(words)[:64].rstrip("-") or "worked-examples"
+    return slug(" ".join(name.partition(":")[2] for name in kind)) or "worked-examples"

@@ -1,6 +1,5 @@
 """The reflector that is a model behind an endpoint. It writes words; examples it can only pick from verified ones."""
 
-import re
 from functools import partial
 from typing import Any
 
@@ -25,6 +24,7 @@ from rinr_core.agent.history import ContextSettings
 from rinr_core.errors import Fault
 from rinr_core.harness import Harness, Scope, Skill
 from rinr_core.models.endpoint import Endpoint
+from rinr_core.skill_files import slug
 from rubrics.verifier import chat
 
 GUIDANCE_CHARS, SENTENCE_CHARS, KEYWORDS = 1200, 300, 6
@@ -125,7 +125,7 @@ def _edit(draft: _Draft, dossier: Dossier, briefing: Briefing) -> Edit:
         return ChangeInstructions(instructions=draft.instructions)
     if draft.kind == "change context":
         return ChangeContext(context=ContextSettings(**draft.model_dump(include=set(ContextSettings.model_fields))))
-    name = "-".join(re.findall(r"[a-z0-9]+", draft.name.lower()))[:64].rstrip("-") or "skill"
+    name = slug(draft.name) or "skill"
     if draft.kind == "delete skill":
         return DeleteSkill(name=name)
     if unknown := [label for label in draft.examples if label not in dossier.examples]:

@@ -113,6 +113,10 @@ def sampling_note(sampled: Sampled, by_rubric: bool) -> str:
     return note + " A task with no reference counts by its best rubric score in k." * by_rubric
 
 
+def cost(summary: Summary) -> str:
+    return f"It cost {summary.spent.money:,.4f} at your prices."
+
+
 def what_changed(summary: Summary) -> list[str]:
     stages = [stage for cycle in summary.cycles for stage in cycle.stages]
     proposed = sum(edit.is_proposed for cycle in summary.cycles for edit in cycle.edits)
@@ -148,7 +152,7 @@ def what_changed(summary: Summary) -> list[str]:
     if summary.budget_spent:
         lines.append(f"Learning ended early, to stay within {summary.budget_spent}.")
     if summary.spent.money:
-        lines.append(f"The endpoints cost {summary.spent.money:,.2f}, at the prices given.")
+        lines.append(cost(summary))
     if summary.spent.ungraded:
         lines.append(f"{summary.spent.ungraded} trials met a fault and were left out of every figure.")
     return lines

@@ -203,8 +203,8 @@ class Display:
             say(f"  {wording.sampling_note(sampled, summary.evaluation.by_rubric)}", style="dim")
         if summary.evaluation.majority_answer:
             say(f"  Always giving the most common answer passes {percent(summary.evaluation.majority_share)}.")
-        if summary.spent.money:
-            say(f"  It cost {summary.spent.money:,.4f} at your prices.", style="dim")
+        if summary.spent.money and not summary.cycles:  # or else it is among what changed
+            say(f"  {wording.cost(summary)}", style="dim")
 
         agent = {"--harness": store.harness_folder(summary.final.harness)}
         if summary.final.policy != summary.start.policy:

@@ -88,7 +88,7 @@ def real_policy(pool, options):
         runs = [future.result() for future in futures]
         for peer in ("gepa", "gepa_larger"):
             figures |= compared(f"real_{name}", runs, real.MARKS, peer)
-        figures |= gains_and_calls(f"real_{name}", runs, real.MARKS, (250, 500, real.ROLLOUTS))
+        figures |= gains_and_calls(f"real_{name}", runs, real.MARKS, (500, 1000, real.ROLLOUTS))
     worst = min(figure for name, figure in figures.items() if name.endswith(("_vs_gepa", "_vs_gepa_larger")))
     return {"real_rollouts_vs_gepa": worst, **figures}
 

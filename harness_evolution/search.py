@@ -48,6 +48,7 @@ class _Situation:
     flat: Sequence[Step]
     exploring: Direction | None
     waiting: Sequence[Candidate]
+    edits: int  # new ones
     watched: Sequence[Trial]
 
 
@@ -108,17 +109,20 @@ class Search:
     def _look(self, rig: Rig, survey: Survey, cycle: int, incumbent: Harness, stage: Sequence[Step]) -> _Situation:
         exploring = exploration.direction(flat := exploration.flat_steps(stage))
         waiting = [c for step in stage[-1:] for c in step.candidates if c.evidence.verdict == "waiting"]
-        parent, count = incumbent, WATCHED_AN_EDIT * (self.settings.candidates - len(waiting))
+        parent, edits = incumbent, self.settings.candidates - len(waiting)
         if exploring == "an earlier branch":
             parent = self.store.harness(exploration.earlier_branch(incumbent.id, self.history))
-        elsewhere = exploring == "another family"
-        tasks = survey.least_edited(count, self._edited()) if elsewhere else survey.next_in_panel(count)
+            edits = edits if parent == incumbent else 1  # it is a long shot
+        count, elsewhere = WATCHED_AN_EDIT * edits, exploring == "another family"
+        tasks = survey.least_edited(count, _edited(self.steps)) if elsewhere else survey.next_in_panel(count)
         # Which of them were graded is written down, so that a resume asks for nothing but what the cache holds.
         key = f"cycle {cycle}/step {len(stage) + 1}/watched"
         graded = self.journal.once(key, Watched, lambda: Watched(tasks=survey.scouted(parent, tasks)))
         watched = survey.watch(parent, graded.tasks)
         self._observed |= survey.observations
-        return _Situation(rig, survey, cycle, len(stage) + 1, incumbent, parent, flat, exploring, waiting, watched)
+        return _Situation(
+            rig, survey, cycle, len(stage) + 1, incumbent, parent, flat, exploring, waiting, edits, watched
+        )
 
     def _step(self, now: _Situation) -> Step:
         self.runner.ledger.require(0)
@@ -180,15 +184,9 @@ class Search:
             by_meaning=self.settings.scopes == "meaning",
             objection=objection,
         )
-        foci = now.survey.foci(
-            in_view, self._edited(now.flat, now.waiting), self.settings.candidates - len(now.waiting)
-        )
-        return [briefing(focus=focus, seed=seed_from(now.rig.seed, now.number, at)) for at, focus in enumerate(foci)]
-
-    def _edited(self, steps: Sequence[Step] | None = None, also: Sequence[Candidate] = ()) -> list[str]:
-        """For each edit, a task that it was about."""
-        candidates = latest([*(c for step in (self.steps if steps is None else steps) for c in step.candidates), *also])
-        return [citation.task for candidate in candidates for citation in candidate.proposal.cited[:1]]
+        focus = now.survey.focus(in_view, _edited(now.flat))
+        seeds = [seed_from(now.rig.seed, now.number, at) for at in range(now.edits if focus else 0)]
+        return [briefing(focus=focus, seed=seed) for seed in seeds]
 
     def _entered(self, entry: Candidate, parent: Harness) -> Candidate:
         try:
@@ -199,21 +197,25 @@ class Search:
         return entry.model_copy(update={"parent": parent.id, "harness": harness, "evidence": evidence})
 
     def _race(self, now: _Situation, entries: Sequence[Candidate]) -> list[Candidate]:
-        harnesses = [self.store.harness(entry.harness or "") for entry in entries]
-        if self.settings.acceptance == "mean" and len(entries) == 1:
-            runners = [Runner(harness, []) for harness in harnesses]  # the published rule has no screen
-        else:
-            runners = screen(now.rig, now.survey, now.incumbent, harnesses, self.settings)
+        runners = [Runner(self.store.harness(entry.harness or ""), target(entry.proposal.edit)) for entry in entries]
+        has_screen = self.settings.acceptance != "mean" or len(runners) != 1  # the published rule has none
+        leader = screen(now.rig, now.survey, now.incumbent, runners, self.settings) if has_screen else runners[0]
         field = list(zip(entries, runners, strict=True))
         results = [_judged(e, r, Evidence(verdict="screened out" if r.is_out else "waiting")) for e, r in field]
-        if ready := [(entry, runner) for entry, runner in field if runner.is_ready]:
-            entry, leader = max(ready, key=lambda pair: pair[1].chance)
+        if leader:
+            entry = next(entry for entry, runner in field if runner is leader)
             evidence = confirm(now.rig, now.incumbent, leader.harness, self.dev, leader.gains, self.settings)
             finalist = _judged(entry, leader, evidence)
             if finalist.accepted and not self.approve(finalist, now.incumbent, leader.harness):
                 finalist = _with_verdict(finalist, "declined")
             results = [_after(finalist, other, now.incumbent.id) for other in results]
         return results
+
+
+def _edited(steps: Sequence[Step]) -> list[str]:
+    """For each edit, a task that it was about."""
+    candidates = latest([candidate for step in steps for candidate in step.candidates])
+    return [citation.task for candidate in candidates for citation in candidate.proposal.cited[:1]]
 
 
 def _judged(entry: Candidate, runner: Runner, evidence: Evidence) -> Candidate:

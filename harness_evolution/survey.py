@@ -83,17 +83,13 @@ class Survey:
         watched = (self._under(harness, task) for task in self.tasks if task.id in self._trials)
         return [observed(trials[-1], harness) for trials in watched if trials]
 
-    def foci(self, seen: Sequence[Observation], edited: Iterable[str], count: int) -> list[list[Observation]]:
-        """A family for each of so many edits. Attention follows lost reward, and moves on with each edit."""
+    def focus(self, seen: Sequence[Observation], edited: Iterable[str]) -> list[Observation]:
+        """The family that a race is about. Attention follows lost reward, and moves on with each edit."""
         families, edits = defaultdict(list), self._by_family(edited)
         for observation in seen:
             families[self._families[observation.task]].append(observation)
         lost = {family: sum(1 - observation.reward for observation in found) for family, found in families.items()}
-        chosen = []
-        for _ in range(count if families else 0):
-            edits[family := max(families, key=lambda family: lost[family] / (1 + edits[family]))] += 1
-            chosen.append(families[family])
-        return chosen
+        return families[max(families, key=lambda family: lost[family] / (1 + edits[family]), default=None)]
 
     def _run(self, harness: Harness, tasks: Sequence[Task]) -> list[Trial]:
         # Repeat 0 is the screen's.

@@ -22,6 +22,7 @@ from rinr_core.harness import Harness
 from rinr_core.journal import Journal
 from rinr_core.models.protocols import Policy
 from rinr_core.store import RunStore
+from rinr_core.trial_cache import TrialCache
 from tasks_harbor.grounds import Grounds
 from tasks_harbor.splits import Group, tasks_in, without_quoted
 from tasks_harbor.trials import TrialRunner
@@ -61,7 +62,7 @@ class Result:
         return sum(spent <= rollouts for spent in self.proposals)
 
 
-def rinr(arena, rollouts, **settings):
+def rinr(arena, rollouts, cache=None, **settings):
     """Default settings, but that it goes on until the rollouts are spent."""
     result, ledger = Result(), Ledger(Budget(rollouts=rollouts), 0, Spent())
 
@@ -76,7 +77,7 @@ def rinr(arena, rollouts, **settings):
 
     endless = {"steps": rollouts, "patience": FUTILE_STEPS, "temperature": arena.temperature}
     with tempfile.TemporaryDirectory() as folder:
-        store, runner = RunStore(Path(folder)), TrialRunner(arena.grounds, ledger=ledger)
+        store, runner = RunStore(Path(folder)), TrialRunner(arena.grounds, cache or TrialCache(), ledger)
         parts = (arena.bounds, arena.train, arena.dev, runner, store, Journal(store.events, note), arena.seed)
         search = Search(EvolveSettings(**endless | settings), Counted(), *parts)
         search.evolve(arena.policy, Harness(), 1)

@@ -13,8 +13,8 @@ from rinr_core.models.policies import START, Policies
 from tasks_harbor.splits import tasks_in
 from tasks_harbor.trials import TrialRunner
 
-ROLLOUTS, MARKS = 1000, range(0, 1001, 25)
-GROUPS = {"train": 400, "dev": 100, "test": 120}  # at most
+ROLLOUTS, MARKS = 2000, range(0, 2001, 25)
+GROUPS = {"train": 400, "dev": 200, "test": 120}  # at most; the lab's dev split is about this large
 LARGER_MINIBATCH = 12
 
 
@@ -29,10 +29,10 @@ def curves(table, seed):
     policy = Policies(inputs.model, LocalEngine(inputs.model), inputs.store.policies).policy(START)
     demonstrations = release(train, config.evolve.demonstrations, seed)
     arena = contestants.Arena(policy, inputs.grounds, train, dev, EmbeddedReflector(), seed, 0.0, demonstrations)
-    # The policy is greedy, so this cache only saves time: the peers' rollouts are counted as they ask for them.
+    # The policy is greedy, so this cache only saves time: rinr finds it empty, and the peers pay for all that they ask.
     runner = TrialRunner(inputs.grounds)
     results = {
-        "rinr": contestants.rinr(arena, ROLLOUTS, patience=config.evolve.patience),
+        "rinr": contestants.rinr(arena, ROLLOUTS, runner.cache),
         "paper": contestants.paper(arena, ROLLOUTS, runner),
         "gepa": contestants.gepa(arena, ROLLOUTS, runner),
         "gepa_larger": contestants.gepa(arena, ROLLOUTS, runner, reflection_minibatch_size=LARGER_MINIBATCH),
@@ -49,7 +49,7 @@ def curves(table, seed):
     }
     print(f"{table or 'lab'}, seed {seed}, {time.monotonic() - started:.0f} s:", file=sys.stderr)
     for name, curve in found.items():
-        print(f"  {name:12}", *(f"{gain:5.1f}" for gain, _ in curve[::4]), f" {curve[-1][1]} calls", file=sys.stderr)
+        print(f"  {name:12}", *(f"{gain:5.1f}" for gain, _ in curve[::8]), f" {curve[-1][1]} calls", file=sys.stderr)
     return found
 
 

@@ -262,7 +262,7 @@ def test_a_family_that_is_the_answer_does_not_sort_what_the_reflector_sees():
     train = [(make_task(f"q{n}", label, family=label),) for n, label in enumerate(["yes", "no"] * 20)]
     survey = Survey(Rig(TrialRunner(Grounds()), Scripted(lambda *_: "Eh?"), 0, 0), train, 48)
     survey.watch(Harness(), [task.id for task in survey.tasks])
-    assert len(survey.foci(survey.current(Harness()), (), 1)[0]) == 40
+    assert len(survey.focus(survey.current(Harness()), ())) == 40
 
 
 def test_evidence_from_one_task_is_not_enough(tmp_path):

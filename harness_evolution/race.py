@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from statistics import fmean
 
+from harness_evolution.records import Verdict
 from harness_evolution.rig import Rig, Run
 from harness_evolution.settings import EvolveSettings
 from harness_evolution.survey import Survey
@@ -30,10 +31,15 @@ class Runner:
     ahead: list[Task] = field(default_factory=list)
     gains: list[float] = field(default_factory=list)
     chance: float = HOPELESS  # an edit that touches no train task may still touch dev
+    is_beaten: bool = False  # in a final
 
     @property
     def is_out(self) -> bool:
         return self.chance < HOPELESS
+
+    @property
+    def verdict(self) -> Verdict:
+        return "screened out" if self.is_out else "outrun" if self.is_beaten else "waiting"
 
     @property
     def is_ready(self) -> bool:
@@ -49,11 +55,12 @@ def screen(
     while running := _running(runners):
         laps = [(runner, task) for runner in running for task in runner.ahead[: settings.batch]]
         baselines = {task.id: survey.rewards(incumbent, task) for _, task in laps}
-        unwatched = [Run(incumbent, task) for _, task in laps if not baselines[task.id]]
-        trials = rig.run([*(Run(runner.harness, task) for runner, task in laps), *unwatched])
-        baselines |= {trial.task.id: [trial.grade.reward] for trial in trials[len(laps) :] if trial.grade}
-        for (runner, task), trial in zip(laps, trials, strict=False):
-            if trial.grade and baselines[task.id]:
+        unwatched = rig.run([Run(incumbent, task) for _, task in laps if not baselines[task.id]])
+        baselines |= {trial.task.id: [trial.grade.reward] for trial in unwatched if trial.grade}
+        # A task that cannot be graded would fail once for each rival, and so stop the run.
+        laps = [(runner, task) for runner, task in laps if baselines[task.id]]
+        for (runner, task), trial in zip(laps, rig.run([Run(r.harness, task) for r, task in laps]), strict=True):
+            if trial.grade:
                 runner.gains.append(trial.grade.reward - fmean(baselines[task.id]))
         for runner in running:
             del runner.ahead[: settings.batch]
@@ -63,7 +70,10 @@ def screen(
     rivals = [runner for runner in ready if runner.part == ready[0].part and runner.chance >= PROMISING]
     if len(rivals) < 2:
         return ready[0]
-    return _final(rig, rivals, list(islice(_course(rig, survey, incumbent, rivals), FINAL_TASKS)), settings.batch)
+    winner = _final(rig, rivals, list(islice(_course(rig, survey, incumbent, rivals), FINAL_TASKS)), settings.batch)
+    for rival in rivals:
+        rival.is_beaten = rival is not winner
+    return winner
 
 
 def _running(runners: Sequence[Runner]) -> list[Runner]:

@@ -13,7 +13,7 @@ Verdict = Literal[
     "invalid",
     "screened out",
     "waiting",  # it passed the screen, and stays in the race
-    "outrun",  # an edit of the same part was accepted first
+    "outrun",  # an edit of the same part beat it on train, or was accepted first
     "no gain",
     "too little dev data",
     "regression",

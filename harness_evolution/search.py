@@ -201,7 +201,7 @@ class Search:
         has_screen = self.settings.acceptance != "mean" or len(runners) != 1  # the published rule has none
         leader = screen(now.rig, now.survey, now.incumbent, runners, self.settings) if has_screen else runners[0]
         field = list(zip(entries, runners, strict=True))
-        results = [_judged(e, r, Evidence(verdict="screened out" if r.is_out else "waiting")) for e, r in field]
+        results = [_judged(e, r, Evidence(verdict=r.verdict)) for e, r in field]
         if leader:
             entry = next(entry for entry, runner in field if runner is leader)
             evidence = confirm(now.rig, now.incumbent, leader.harness, self.dev, leader.gains, self.settings)

@@ -175,6 +175,15 @@ def test_a_race_sends_one_edit_to_dev_and_the_runner_up_goes_next(tmp_path):
     assert (second.winner.parent, harness.skills) == (first.winner.harness, skills[1:])
 
 
+@pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (1, 2, 0)])
+def test_of_rivals_for_one_skill_the_best_goes_to_dev(tmp_path, order):
+    misses = {"Fair": 5, "Good": 11, "Best": 1000}
+    script = right_if(lambda system, _, n: any(word in system and n % every for word, every in misses.items()))
+    rivals = [advice(word, "double").model_copy(update={"name": "double"}) for word in misses]
+    search, harness = evolve(tmp_path, script, listed(*(AddSkill(skill=rivals[at]) for at in order)), steps=1)
+    assert (harness.skills, sorted(verdicts(search))) == ((rivals[2],), ["accepted", "outrun", "outrun"])
+
+
 def test_flat_steps_explore_in_three_ways_and_then_hand_over(tmp_path):
     reflector = Recording(lambda call: useless(call) if call else AddSkill(skill=advice("Double", "double")))
     search = search_in(tmp_path, reflector, steps=20, candidates=1)

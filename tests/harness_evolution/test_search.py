@@ -259,7 +259,7 @@ def test_a_policy_that_seldom_fails_is_watched_until_it_does(tmp_path):
 
 def test_a_resume_does_not_try_ungraded_tasks_again(tmp_path):
     def flaky(messages, sampling):
-        return unreachable(0) if int(messages[-1].text.split()[2]) % 9 == 0 else imitator(messages, sampling)
+        return unreachable(0) if int(messages[-1].text.split()[2]) % 13 == 0 else imitator(messages, sampling)
 
     first, _ = evolve(tmp_path, flaky)
     spent = first.runner.ledger.spent

@@ -9,6 +9,7 @@ from pydantic import Field
 
 from harness_evolution.settings import EvolveSettings, ReflectorSettings
 from rinr.pass_at import EvalSettings
+from rinr.serving.settings import ServeSettings
 from rinr_core.agent.loop import Limits
 from rinr_core.agent.sandbox.protocol import SandboxSettings
 from rinr_core.agent.tools import Tools
@@ -55,6 +56,7 @@ class Config(Record):
     curriculum: CurriculumSettings = CurriculumSettings()
     eval: EvalSettings = EvalSettings()
     budget: Budget = Budget()
+    serve: ServeSettings = ServeSettings()
 
     @property
     def policy_is_remote(self) -> bool:

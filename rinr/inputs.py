@@ -33,7 +33,7 @@ SAMPLE_LAB = "sample:lab"
 CHOICE_TOKENS = 16  # beyond the longest option
 # These may change when a run resumes: files count by their content, a role by its model, and machinery not at all.
 MACHINERY = ("vllm", "train.micro_batch_gb", "train.gradient_checkpointing", "train.max_sampler_gap", "train.report_to")
-MOVABLE = ("tasks.path", "tools", "harness", "splits.keep", "sandbox.at_once", "budget", *ROLES, *MACHINERY)
+MOVABLE = ("tasks.path", "tools", "harness", "splits.keep", "sandbox.at_once", "budget", "serve", *ROLES, *MACHINERY)
 FULL_TUNING_RATES = {"learning_rate": 5e-6, "warm_start_learning_rate": 2e-5}
 OPEN_TURN_TOKENS, THINKING_TURN_TOKENS, SANDBOX_TURNS = 1024, 4096, 12
 
@@ -68,7 +68,8 @@ class Inputs:
         return max(map(self.grounds.most_tokens, self.tasks.tasks))
 
 
-def read_inputs(config: Config, out: Path | None = None) -> Inputs:
+def read_inputs(config: Config, out: Path | None = None, given: TaskSet | None = None) -> Inputs:
+    """`given` stands in for the tasks that the config names."""
     if config.policy_is_remote and config.trains:
         raise BadInput(
             "A policy at an endpoint cannot be trained. Use `rinr evolve` to improve its harness, "
@@ -76,7 +77,7 @@ def read_inputs(config: Config, out: Path | None = None) -> Inputs:
         )
     tools = load_tools(config.tools)
     harness = load_harness(config.harness) if config.harness else Harness()
-    tasks = _read_tasks(config, tools)
+    tasks = given or _read_tasks(config, tools)
     splits = split(tasks.tasks, config.splits, config.seed, _earlier_splits(config, tasks), harness.quoted_requests())
     tasks = _usable(tasks, config.grounds(tools), config.tasks.path)
     splits = splits.only(tasks.tasks)

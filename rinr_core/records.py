@@ -24,6 +24,7 @@ LISTED_ASSETS = 40
 class Message(Record):
     role: Role
     text: str
+    images: tuple[str, ...] = Field((), exclude_if=lambda images: not images)  # data URLs; only endpoints show them
 
 
 class Call(Record):

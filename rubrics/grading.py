@@ -35,7 +35,9 @@ def wants_short_answer(task: Task) -> bool:
 
 def attempt_of(trajectory: Trajectory, work: Path | None = None) -> Attempt:
     steps = trajectory.messages if trajectory.reply is None else trajectory.messages[:-1]
-    return Attempt(trajectory.reply, [vars(call) for call in trajectory.calls], [vars(step) for step in steps], work)
+    return Attempt(
+        trajectory.reply, [vars(call) for call in trajectory.calls], [step.model_dump() for step in steps], work
+    )
 
 
 def grade(rubric: Sequence[Criterion], trajectory: Trajectory) -> Grade:

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
@@ -14,7 +14,7 @@ from rinr_core.files import digest
 from rinr_core.models.endpoint import Endpoint, Request, Unanswered
 from rinr_core.models.protocols import Reply, Sampling
 from rinr_core.models.responses import Said
-from rinr_core.models.transcript import Transcript
+from rinr_core.models.transcript import Transcript, spoken_so_far
 from rinr_core.records import Message
 from rinr_core.schema import Record
 from rubrics.verifier.chat import OVERFLOW, TOO_HIGH, TRIES, Overflow, Unusable, adapted
@@ -54,9 +54,11 @@ class EndpointPolicy:
     def chat(self) -> "EndpointChat":
         return EndpointChat(self)
 
-    async def turn(self, request: Request) -> Turn:
-        """Each is kept as it comes, so an episode that was broken off goes on where it was."""
+    async def turn(self, request: Request, heard: Callable[[str], None] | None = None) -> Turn:
+        """Each is kept as it comes, so an episode that was broken off goes on where it was. A live one is not."""
         endpoint, request = self.endpoint, {"model": self.endpoint.settings.model, **request}
+        if heard:
+            return await self._taken(request, lambda text: heard(spoken_so_far(text)))
         for refusals in range(TRIES):
             async with endpoint.alone(key := digest(request, refusals)):
                 if not (turn := endpoint.cache.get(Turn, key)):
@@ -68,9 +70,9 @@ class EndpointPolicy:
         assert turn
         return turn
 
-    async def _taken(self, request: Request) -> Turn:
+    async def _taken(self, request: Request, heard: Callable[[str], None] | None = None) -> Turn:
         cramped = False
-        while isinstance(said := await self.endpoint.send(sent := self._acceptable(request)), str):
+        while isinstance(said := await self.endpoint.send(sent := self._acceptable(request), heard), str):
             if (full := bool(OVERFLOW.search(said))) or TOO_HIGH.search(said):
                 # Some servers reject a prompt that fits, if the longest reply would not.
                 request, cramped = request | {"max_tokens": request["max_tokens"] // 2}, cramped or full
@@ -97,17 +99,19 @@ class EndpointPolicy:
 class EndpointChat:
     tokens = None  # there is nothing to train on
 
-    def __init__(self, policy: EndpointPolicy) -> None:
-        self._policy, self._transcript = policy, Transcript(policy.native)
+    def __init__(self, policy: EndpointPolicy, heard: Callable[[str], None] | None = None) -> None:
+        self._policy, self._transcript, self._heard = policy, Transcript(policy.native), heard
+        self.read = 0  # tokens of all its prompts, where the server tells
         self.waited = 0.0  # seconds; a reply's own time cannot be told from the server's queue
 
     async def reply(self, news: Sequence[Message], sampling: Sampling, tools: Tools) -> Reply:
         started = time.monotonic()
         try:
-            turn = await self._policy.turn(self._transcript.request(news, tools) | sampling._asdict())
+            turn = await self._policy.turn(self._transcript.request(news, tools) | sampling._asdict(), self._heard)
         finally:
             self.waited += time.monotonic() - started
-        generated = turn.said.tokens[1] if turn.said.tokens else sampling.max_tokens
+        read, generated = turn.said.tokens or (0, sampling.max_tokens)
+        self.read += read
         reply = self._transcript.read(turn.said, generated, tools)
         return reply._replace(cut_by="context") if reply.cut_by and turn.cramped else reply
 

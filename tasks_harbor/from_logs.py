@@ -1,12 +1,13 @@
 """Logs to tasks: episodes, a reference where one can be had, a rubric, and a reason for every episode."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 from rinr_core.agent.tools import Tools
+from rinr_core.conversations import Conversation
 from rinr_core.episodes import Episode
 from rinr_core.files import digest
 from rinr_core.models.endpoint import Endpoint
@@ -84,10 +85,21 @@ class Conversion:
 def convert(
     paths: Sequence[Path], tools: Tools, redaction: RedactionSettings, spool: Path, for_writer: bool = False
 ) -> Conversion:
+    skipped = Skipped()
+    return replace(tasks_of(read_logs(paths, skipped), tools, redaction, spool, for_writer), skipped=skipped)
+
+
+def tasks_of(
+    conversations: Iterable[Conversation],
+    tools: Tools,
+    redaction: RedactionSettings,
+    spool: Path,
+    for_writer: bool = False,
+) -> Conversion:
     """By rules alone. Assets are kept in `spool`."""
     done, episodes = Conversion(), list[Episode]()
     extractor = Extractor(tools, spool, redaction.keep_binary, for_writer)
-    for conversation in read_logs(paths, done.skipped):
+    for conversation in conversations:
         before, redactor = len(episodes), Redactor(redaction)
         episodes += extractor.episodes(conversation, redactor)
         done.formats[conversation.format] += 1

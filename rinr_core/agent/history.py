@@ -1,6 +1,7 @@
 """What an episode keeps of its own past. The harness's context settings decide it, and the search may change them."""
 
 import json
+import re
 from collections.abc import Container, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple, Self
@@ -12,6 +13,7 @@ from rinr_core.records import Message
 from rinr_core.schema import Record
 
 STUB_CHARS = 80  # kept of an old result, reply or argument
+CUT = re.compile(r" \[\d+ characters cut\] ")
 
 # A chat in full: its opening, and then its exchanges. An exchange is one reply, with all of its calls, and what came
 # back: their results, or the next request.
@@ -51,8 +53,27 @@ def seen(past: Past, settings: ContextSettings, tools: Container[str]) -> Seen:
         if starts_over := size > limit and 2 * (_chars(stubs) + _chars(latest)) <= size:
             turns = stubs.copy()
         turns += latest
-        stubs += [_stub(message, following, tools) for message, following in zip_longest(latest, latest[1:])]
+        stubs += _stubs(latest, tools)
     return Seen([*opening, *turns], starts_over)
+
+
+def make_room(past: Past, tools: Container[str]) -> bool:
+    """For a context that is full: halve the exchanges before the latest, for good. False if there are none.
+
+    They become stubs, and if that is not enough the oldest go.
+    """
+    old = past[1:-1]
+    room, kept = sum(map(_chars, old)) // 2, list[list[Message]]()
+    for exchange in reversed(old):
+        if (room := room - _chars(stubs := _stubs(exchange, tools))) <= 0:
+            break
+        kept.append(stubs)
+    past[1:-1] = reversed(kept)
+    return bool(old)
+
+
+def _stubs(exchange: Sequence[Message], tools: Container[str]) -> list[Message]:
+    return [_stub(message, following, tools) for message, following in zip_longest(exchange, exchange[1:])]
 
 
 def _chars(messages: Sequence[Message]) -> int:
@@ -75,6 +96,8 @@ def _stub(message: Message, following: Message | None, tools: Container[str]) ->
 
 def _brief(value: Any) -> Any:
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    if CUT.fullmatch(text, STUB_CHARS // 2, len(text) - STUB_CHARS // 2):  # it is a stub already
+        return value
     return short if len(short := shortened(text, STUB_CHARS)) < len(text) else value
 
 

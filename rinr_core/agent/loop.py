@@ -1,12 +1,13 @@
 """The agent loop (ReAct): reply, run the tools that it calls, show the results, and again until it answers."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from pydantic import Field
 
 from rinr_core.agent.calls import Action, WrittenCall, parse_call
-from rinr_core.agent.history import ContextSettings, Past, seen
+from rinr_core.agent.history import ContextSettings, Past, make_room, seen
+from rinr_core.agent.sandbox.code_tools import kept_in_file
 from rinr_core.agent.tools import ToolError, Tools
 from rinr_core.files import seed_from
 from rinr_core.models.protocols import Chat, Reply, Sampling
@@ -35,8 +36,14 @@ async def run_episode(
     seed: int,
     context: ContextSettings = ContextSettings(),  # noqa: B008 (it is frozen)
     past: Past | None = None,
+    *,
+    chat_is_new: bool = False,
+    witness: Callable[[Message], None] = lambda _: None,
 ) -> Trajectory:
-    """To go on in a chat, give the next request as `opening`, and each time the same `past`, which starts empty."""
+    """To go on, give the next request as `opening`, and each time the same `past`, which starts empty.
+
+    With `chat_is_new`, the chat has seen none of that past.
+    """
     messages: list[Message] = []
     calls: list[Call] = []
     generated = compactions = 0
@@ -44,14 +51,9 @@ async def run_episode(
     _add_request(past, opening)
 
     async def take_turns() -> Stop:
-        nonlocal generated, compactions
-        news = opening
+        news = seen(past, context, tools).messages if chat_is_new else opening
         for turn in range(1, limits.max_turns + 1):
-            if (view := seen(past, context, tools)).starts_over:
-                chat.start_over()
-                news, compactions = view.messages, compactions + 1
-            reply = await chat.reply(news, Sampling(limits.max_turn_tokens, temperature, seed_from(seed, turn)), tools)
-            generated += reply.generated
+            reply = await reply_to(news, Sampling(limits.max_turn_tokens, temperature, seed_from(seed, turn)))
             past.append([])
             actions = _actions_of(reply, tools)
             if not actions or turn == limits.max_turns:
@@ -60,14 +62,30 @@ async def run_episode(
         record(Message(role="assistant", text=reply.text))
         return reply.cut_by or ("turns" if actions else "answered")
 
+    async def reply_to(news: Sequence[Message], sampling: Sampling, was_full: bool = False) -> Reply:
+        nonlocal generated, compactions
+        if (view := seen(past, context, tools)).starts_over or was_full:
+            chat.start_over()
+            news, compactions = view.messages, compactions + 1
+        reply = await chat.reply(news, sampling, tools)
+        generated += reply.generated
+        left = sampling.max_tokens - reply.generated
+        if reply.cut_by == "context" and left > 0 and make_room(past, tools):
+            return await reply_to((), sampling._replace(max_tokens=left), was_full=True)
+        return reply
+
     async def act(action: Action) -> Message:
         record(Message(role="assistant", text=action.text))
-        record(result := context.kept_of(await observe(action.call)))
+        result = context.kept_of(whole := await observe(action.call))
+        if result.text != whole and (path := await kept_in_file(whole, tools)):
+            result = Message(role="tool", text=f"{result.text}\n[all in {path}]")
+        record(result)
         return result
 
     def record(message: Message) -> None:
         messages.append(message)
         past[-1].append(message)
+        witness(message)
 
     async def observe(written: WrittenCall | None) -> str:
         """A bad call is the policy's doing, so it is an observation and never an exception."""

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from rinr_core.models.protocols import Completion, Sampling
+from rinr_core.models.protocols import Completion, Heard, Sampling
 from rinr_core.prefix_tree.logprobs import LOGITS_PER_CHUNK
 
 # New prompt tokens in one pass, which bounds its activations.
@@ -25,6 +25,7 @@ class Request:
     stop_ids: frozenset[int]
     draws: random.Random  # its own, so that a sample does not depend on its neighbours in the batch
     result: asyncio.Future[Completion]
+    heard: Heard | None = None
     path: list[int] = field(default_factory=list)  # its slots, if the sampler has a pool
     completion: Completion = field(default_factory=lambda: Completion([], []))
 
@@ -49,11 +50,13 @@ class BatchSampler(ABC):
         self._running: list[Request] = []
         self._worker: asyncio.Task[None] | None = None
 
-    async def sample(self, prompt: Sequence[int], sampling: Sampling, stop_ids: frozenset[int]) -> Completion:
+    async def sample(
+        self, prompt: Sequence[int], sampling: Sampling, stop_ids: frozenset[int], heard: Heard | None = None
+    ) -> Completion:
         if len(prompt) + sampling.max_tokens > self._capacity:
             raise ValueError(f"{len(prompt)} + {sampling.max_tokens} tokens do not fit the sampler's pool")
         result = asyncio.get_running_loop().create_future()
-        self._waiting.append(Request(prompt, sampling, stop_ids, random.Random(sampling.seed), result))
+        self._waiting.append(Request(prompt, sampling, stop_ids, random.Random(sampling.seed), result, heard))
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
         return await result
@@ -117,5 +120,7 @@ def _draw(logits: Tensor, temperature: float, requests: list[list[Request]]) -> 
         for request, token, logprob in zip(row, row_ids, row_logprobs, strict=False):
             request.completion.ids.append(token)
             request.completion.logprobs.append(logprob)
+            if request.heard:
+                request.heard([token])
             if token in request.stop_ids or not request.tokens_left:
                 request.result.set_result(request.completion)

@@ -89,6 +89,13 @@ class ChatFormat:
             actions = (Action(self._visible(text), None),)
         return Reply("\n".join(action.text for action in actions) or self._visible(text), len(ids), None, actions)
 
+    def so_far(self, prompt: Sequence[int], ids: Sequence[int]) -> str:
+        """Of a reply that is still being sampled, the words before any native call."""
+        text, _ = self._spoken(prompt, ids[:-1] if ids[-1] in self.stop_ids else ids)
+        if self._native and self._native.marks:
+            text = text.partition(self._native.marks[0])[0]
+        return self._visible(text).rstrip("\ufffd")  # a character may span tokens
+
     def said(self, text: str, tools: Tools) -> tuple[list[int], tuple[str, ...]]:
         """The ids with which the model would make a stored reply, and the tools that it would call natively."""
         if self._native and (turn := self._call_turn(text, tools)):

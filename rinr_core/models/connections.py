@@ -6,17 +6,20 @@ import os
 import re
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
 UNREACHED, LOST = -1, -2  # in place of a status: the request never left, or its answer never came
-IDLE_SECONDS = 60
+IDLE_SECONDS, LONGEST_LINE = 60, 2**22
 LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|::1|0\.0\.0\.0")
+
+
+OnLine = Callable[[str], object]
 
 
 class Response(NamedTuple):
@@ -25,10 +28,11 @@ class Response(NamedTuple):
     retry_after: float | None = None  # seconds
 
 
-async def post(url: str, key: str, body: bytes, seconds: float) -> Response:
-    """One try. Cancelling it closes the connection."""
-    pool = _pool()
-    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(pool.post(url, key, body, seconds), pool.loop))
+async def post(url: str, key: str, body: bytes, seconds: float, on_line: OnLine | None = None) -> Response:
+    """One try. Cancelling it closes the connection. An event stream goes to `on_line`, and leaves no body."""
+    pool, relay = _pool(), on_line and partial(asyncio.get_running_loop().call_soon_threadsafe, on_line)
+    posted = pool.post(url, key, body, seconds, relay)
+    return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(posted, pool.loop))
 
 
 class _Pool:
@@ -37,11 +41,13 @@ class _Pool:
 
         self.loop = asyncio.new_event_loop()
         connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS, loop=self.loop)
-        self._session = aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.DummyCookieJar(loop=self.loop))
+        self._session = aiohttp.ClientSession(
+            connector=connector, cookie_jar=aiohttp.DummyCookieJar(loop=self.loop), read_bufsize=LONGEST_LINE
+        )
         threading.Thread(target=self.loop.run_forever, name="endpoints", daemon=True).start()
         atexit.register(lambda: asyncio.run_coroutine_threadsafe(self._session.close(), self.loop).result())
 
-    async def post(self, url: str, key: str, body: bytes, seconds: float) -> Response:
+    async def post(self, url: str, key: str, body: bytes, seconds: float, on_line: OnLine | None) -> Response:
         import aiohttp
 
         headers = {"Content-Type": "application/json", "Authorization": f"Bearer {key}"}
@@ -51,6 +57,9 @@ class _Pool:
             async with self._session.post(
                 url, data=body, headers=headers, timeout=limit, proxy=_proxy_for(url), allow_redirects=False
             ) as response:
+                if on_line and response.status == 200 and response.content_type == "text/event-stream":
+                    async for line in response.content:
+                        on_line(line.decode(errors="replace"))
                 text = (await response.read()).decode("utf-8-sig", errors="replace")
                 return Response(response.status, text, _retry_after(response.headers))
         except aiohttp.ClientHttpProxyError as error:  # its own words hold the proxy's password

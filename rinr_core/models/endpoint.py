@@ -13,6 +13,7 @@ from pydantic import Field, field_validator
 from rinr_core.budgets import Budget, Ledger, Spent, Usage
 from rinr_core.errors import BadInput, Fault, RinrError
 from rinr_core.files import digest
+from rinr_core.models.chunks import STREAMED, Chunks
 from rinr_core.models.connections import post
 from rinr_core.models.responses import LONGEST_WAIT, Failure, Said, read
 from rinr_core.redaction import RedactionSettings, Redactor
@@ -140,22 +141,28 @@ class Endpoint:
         """Equal requests must get equal replies, and one is enough for them."""
         return self._underway.setdefault(key, asyncio.Lock())
 
-    async def send(self, request: Request) -> Said | str:
-        """The reply, or the words in which the server rejects the request. It is sent as it is, and not cached."""
-        body = json.dumps(request).encode()
+    async def send(self, request: Request, heard: Callable[[str], None] | None = None) -> Said | str:
+        """The reply, or the words in which the server rejects the request. It is sent as it is, and not cached.
+
+        With `heard`, it is streamed, and a reply that breaks off after its first words is not tried again.
+        """
+        body = json.dumps(request | STREAMED if heard else request).encode()
         worst = self._worst_case(request, len(body))
         # A request keeps its slot while it backs off, which eases a server that is overloaded.
         async with self._slots.setdefault(asyncio.get_running_loop(), asyncio.Semaphore(self.settings.at_once)):
             for failures in range(self.settings.retries + 1):
                 if failures:
                     await asyncio.sleep(self.back_off(failures))
+                chunks = Chunks(heard) if heard else None
                 async with self.ledger.reserved(self.role, worst) as bill:
                     try:
-                        response = await post(self._url, self._key, body, self.settings.seconds)
+                        response = await post(self._url, self._key, body, self.settings.seconds, chunks and chunks.add)
                     except asyncio.CancelledError:
                         if self._is_shut:  # a mistyped key must not use up the budget
                             bill.used = Usage()
                         raise
+                    if chunks and response.status == 200 and not response.body:
+                        response = response._replace(body=chunks.body)
                     outcome, self._retry_after = read(response, self._key), response.retry_after
                     bill.used = self._used(outcome) or worst
                     bill.is_answered = response.status == 200 and isinstance(outcome, Said)
@@ -167,6 +174,8 @@ class Endpoint:
                     return outcome.message
                 self._stop_unless_passing(outcome)
                 trouble = outcome.message
+                if chunks and chunks.has_spoken:
+                    break
         raise Unanswered(f"{self.where} failed: {trouble[:300]}")
 
     def back_off(self, failures: int) -> float:

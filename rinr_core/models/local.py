@@ -11,7 +11,7 @@ from rinr_core.models.allocator import keep_freed_memory, limit_kernel_caches, n
 from rinr_core.models.decoding import fit_for_sampling
 from rinr_core.models.loading import ModelSource
 from rinr_core.models.local_sampler import sampler_for
-from rinr_core.models.protocols import Completion, Sampling
+from rinr_core.models.protocols import Completion, Heard, Sampling
 
 CPU_POOL_BYTES, MAX_POOL_BYTES = 512 * 2**20, 16 * 2**30
 
@@ -37,9 +37,11 @@ class LocalEngine:
     def clear(self) -> None:
         self._sampler.clear()
 
-    async def sample(self, prompt: Sequence[int], sampling: Sampling, stop_ids: frozenset[int]) -> Completion:
+    async def sample(
+        self, prompt: Sequence[int], sampling: Sampling, stop_ids: frozenset[int], heard: Heard | None = None
+    ) -> Completion:
         with naming_the_remedy("Lower model.max_context"):
-            return await self._sampler.sample(prompt, sampling, stop_ids)
+            return await self._sampler.sample(prompt, sampling, stop_ids, heard)
 
     def _load(self, weights: Path | None) -> None:
         source = self._source

@@ -2,14 +2,14 @@
 
 import hashlib
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from rinr_core.files import digest, new_folder
-from rinr_core.models.protocols import Chat, Policy, TokenSampler
+from rinr_core.models.protocols import Chat, Completion, Heard, Policy, Sampling
 
 if TYPE_CHECKING:
     from rinr_core.models.loading import ModelSource
@@ -18,8 +18,12 @@ START = "start"  # the version that the run was given
 DESCRIPTIONS = ("*config.json", "*.index.json")  # what a checkpoint needs, beside its weights, to be loaded
 
 
-class Engine(TokenSampler, Protocol):
+class Engine(Protocol):
     """A sampler whose weights can be changed between batches: the one in this process, or vLLM's servers."""
+
+    async def sample(
+        self, prompt: Sequence[int], sampling: Sampling, stop_ids: frozenset[int], heard: Heard | None = None
+    ) -> Completion: ...
 
     def serve(self, weights: Path | None) -> None: ...
 

@@ -1,6 +1,6 @@
 """The two levels at which rinr talks to a model: messages and tokens."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 from rinr_core.agent.calls import Action
@@ -17,6 +17,9 @@ class Sampling(NamedTuple):
 class Completion(NamedTuple):
     ids: list[int]
     logprobs: list[float]  # at the sampling temperature
+
+
+Heard = Callable[[list[int]], None]  # is given the ids that have just been sampled
 
 
 class Reply(NamedTuple):

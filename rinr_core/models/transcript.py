@@ -40,6 +40,9 @@ class Transcript:
                 self._say("system", message.text.replace(call_instructions(tools), "", 1).strip())
             elif message.role == "tool":
                 self._say("user", f"Result: {message.text}")
+            elif message.images:
+                pictures = [{"type": "image_url", "image_url": {"url": url}} for url in message.images]
+                self._say(message.role, [*pictures, {"type": "text", "text": message.text}])
             else:
                 self._say(message.role, message.text)
         functions = [{"name": t.name, "description": t.description, "parameters": t.parameters} for t in tools.values()]
@@ -64,8 +67,8 @@ class Transcript:
         )
         return Reply("\n".join(action.text for action in actions), generated, None, actions)
 
-    def _say(self, role: str, text: str) -> None:
-        self._turns.append({"role": role, "content": text})
+    def _say(self, role: str, content: str | list[Any]) -> None:
+        self._turns.append({"role": role, "content": content})
 
     def _answer(self, text: str) -> None:
         self._turns.append({"role": "tool", "tool_call_id": self._unanswered.pop(0), "content": text})
@@ -90,6 +93,11 @@ def _written(call: dict[str, Any]) -> WrittenCall | None:
         json.dumps(named, ensure_ascii=False, allow_nan=False).encode()  # or it could not be stored
         return WrittenCall(call["function"]["name"].strip(), [], named)
     return None
+
+
+def spoken_so_far(text: str) -> str:
+    """Of a reply that is still coming."""
+    return "" if any(opener.startswith(text.lstrip()) for opener, _ in KNOWN) else _spoken(text)[0]
 
 
 def _spoken(text: str) -> tuple[str, bool]:

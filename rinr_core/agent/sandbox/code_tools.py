@@ -10,11 +10,11 @@ from typing import Any
 
 from rinr_core.agent.calls import format_call
 from rinr_core.agent.sandbox.protocol import DATA, MAX_OUTPUT, Sandbox, SandboxSettings, fingerprint, within
-from rinr_core.agent.tools import ToolError
+from rinr_core.agent.tools import ToolError, Tools
 from rinr_core.files import clean_text, digest
-from rinr_core.records import WORK, Call
+from rinr_core.records import WORK, Asset, Call
 
-STATE = "/tmp/.rinr-state"
+STATE, OUTPUTS = "/tmp/.rinr-state", "/tmp/outputs"
 
 PYTHON = """
 import _ast, sys
@@ -105,6 +105,16 @@ class Interpreters:
             return f"{output}\n[the interpreter ended; variables are lost]".strip()
         return output or "[no output]"
 
+    async def save(self, text: str) -> str | None:
+        """Its path in the sandbox. None if the agent has left no room for it."""
+        try:
+            await self._sandbox.upload(
+                [Asset(name=(name := f"{digest(text)[:6]}.txt"), content=text.encode())], OUTPUTS
+            )
+        except OSError:
+            return None
+        return f"{OUTPUTS}/{name}"
+
     async def stop(self) -> None:
         if self._running:
             self._running.clear()
@@ -116,7 +126,7 @@ class CodeTool:
 
     def __init__(self, language: str, settings: SandboxSettings, interpreters: Interpreters | None = None) -> None:
         """Without interpreters it can only describe itself."""
-        self.name, self._seconds, self._interpreters = language, settings.seconds, interpreters
+        self.name, self._seconds, self.interpreters = language, settings.seconds, interpreters
         data = "".join(f"; read-only data is in {DATA}/{name}" for name in settings.data)
         self.description = f"runs {LANGUAGES[language][0]}, keeps state, has no network{data}"
         self.parameters = {"type": "object", "properties": {"code": {"type": "string"}}, "required": ["code"]}
@@ -135,5 +145,11 @@ class CodeTool:
         return format_call(self.name, [code], {}) if closer in code else f"<{self.name}>\n{code}\n{closer}"
 
     async def run(self, call: Call) -> str:
-        assert self._interpreters
-        return await self._interpreters.run(self.name, call.arguments["code"], self._seconds)
+        assert self.interpreters
+        return await self.interpreters.run(self.name, call.arguments["code"], self._seconds)
+
+
+async def kept_in_file(result: str, tools: Tools) -> str | None:
+    """Where an agent that can run code finds the whole of a result that was cut."""
+    interpreters = next((tool.interpreters for tool in tools.values() if isinstance(tool, CodeTool)), None)
+    return await interpreters.save(result) if interpreters else None

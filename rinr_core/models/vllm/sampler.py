@@ -16,7 +16,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from rinr_core.errors import BadInput, Fault
-from rinr_core.models.protocols import Completion, Sampling
+from rinr_core.files import seed_from
+from rinr_core.models.protocols import Completion, Heard, Sampling
 from rinr_core.models.vllm.adapters import Adapters
 from rinr_core.models.vllm.api import Api
 from rinr_core.models.vllm.full_weights import FullWeights
@@ -28,6 +29,7 @@ from rinr_core.models.vllm.settings import VllmSettings, is_installed
 from rinr_core.models.vllm.staging import Weights, stage
 
 OPEN_FILES = 10240  # each request holds a socket, and the usual limit is 1,024
+STREAMED_TOKENS = 16
 DELAYED = "a vLLM server's outage took up the episode's time"
 
 # An episode is a task, so each has its own.
@@ -93,7 +95,22 @@ class Vllm:
         """Leave a shared GPU to the trainer, until the next `serve` or `sample`."""
         self._wait_for(self._pool.sleep())
 
-    async def sample(self, prompt: Sequence[int], sampling: Sampling, stop_ids: frozenset[int]) -> Completion:
+    async def sample(
+        self, prompt: Sequence[int], sampling: Sampling, stop_ids: frozenset[int], heard: Heard | None = None
+    ) -> Completion:
+        """Whoever listens gets a few tokens at a time. The server has the prompt cached for the next few."""
+        if not heard:
+            return await self._sample(prompt, sampling, stop_ids)
+        ids, logprobs = whole = Completion([], [])
+        while len(ids) < sampling.max_tokens and stop_ids.isdisjoint(ids[-1:]):
+            count, seed = min(STREAMED_TOKENS, sampling.max_tokens - len(ids)), seed_from(sampling.seed, len(ids))
+            piece = await self._sample([*prompt, *ids], Sampling(count, sampling.temperature, seed), stop_ids)
+            ids += piece.ids
+            logprobs += piece.logprobs
+            heard(piece.ids)
+        return whole
+
+    async def _sample(self, prompt: Sequence[int], sampling: Sampling, stop_ids: frozenset[int]) -> Completion:
         """An episode's clock runs on during an outage, so one that lost much time gets a Fault and starts anew."""
         if (task := asyncio.current_task()) and task.cancelling():
             raise asyncio.CancelledError  # what was turned into a Fault below was no time limit

@@ -146,8 +146,7 @@ class Cycles:
             if candidate == self.current:
                 return stage(gate=None, kept=False)
             result = change(self.gate, self._gate_trials(self.current), self._gate_trials(candidate))
-            no_worse = (result.after.passed, result.after.reward) >= (result.before.passed, result.before.reward)
-            return stage(gate=result, kept=no_worse)
+            return stage(gate=result, kept=result.is_no_worse)
 
         self.stages.append(stage := self.journal.once(f"cycle {cycle}/{name}/gate", Stage, gated))
         if stage.kept:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from itertools import islice
 
 from rinr.pass_at import EvalSettings, Sampled, pass_at
-from rinr.scores import Change, Score, change, majority_baseline, score
+from rinr.scores import Change, Score, by_family, change, majority_baseline, score
 from rinr.versions import Version
 from rinr_core.files import seed_from
 from rinr_core.records import Task, Trajectory, Trial
@@ -14,7 +14,6 @@ from rinr_core.schema import Record
 from tasks_harbor.splits import Group, Splits, tasks_in
 
 SAMPLES = 8
-MAX_FAMILIES = 50
 
 Trials = Callable[[Version, Sequence[Task], Sequence[int], float], list[Trial]]  # by seeds and temperature
 
@@ -48,15 +47,10 @@ def evaluate(
         for policy in (old.policy, new.policy)
         for harness in (old.harness, new.harness)
     )
-    by_family = defaultdict(list)
-    for pair in zip(before, after, strict=True):
-        if all(trial.grade for trial in pair):
-            by_family[pair[0].task.family].append(pair)
-    largest = sorted(by_family, key=lambda family: -len(by_family[family]))[:MAX_FAMILIES]
     answer, share = majority_baseline(splits.train, splits.test)
     return Evaluation(
         overall=change(splits.test, before, after),
-        families={family: change(splits.test, *zip(*by_family[family], strict=True)) for family in sorted(largest)},
+        families=by_family(splits.test, before, after),
         new_harness_only=score(splits.test, harness_only),
         new_model_only=score(splits.test, model_only),
         majority_answer=answer,

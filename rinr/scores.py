@@ -1,6 +1,6 @@
 """Trials as figures: scores with intervals, and the paired comparison of two versions."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
@@ -10,6 +10,8 @@ from rinr_core.records import Trial
 from rinr_core.schema import Record
 from rubrics.verifier.answers import plain
 from tasks_harbor.splits import Group, tasks_in
+
+MAX_FAMILIES = 50
 
 
 class Score(Record):
@@ -31,6 +33,10 @@ class Change(Record):
     fixed: int
     broken: int
     p_value: float
+
+    @property
+    def is_no_worse(self) -> bool:
+        return (self.after.passed, self.after.reward) >= (self.before.passed, self.before.reward)
 
 
 def passes(trials: Sequence[Trial]) -> dict[str, float]:
@@ -69,6 +75,16 @@ def change(groups: Sequence[Group], before: Sequence[Trial], after: Sequence[Tri
         broken=sum(gain < 0 for gain in gains.values()),
         p_value=sign_flip_p_value([sum(gains.get(task.id, 0) for task in group) for group in groups]),
     )
+
+
+def by_family(groups: Sequence[Group], before: Sequence[Trial], after: Sequence[Trial]) -> dict[str, Change]:
+    """For the largest families."""
+    pairs = defaultdict(list)
+    for pair in zip(before, after, strict=True):
+        if all(trial.grade for trial in pair):
+            pairs[pair[0].task.family].append(pair)
+    largest = sorted(pairs, key=lambda family: -len(pairs[family]))[:MAX_FAMILIES]
+    return {family: change(groups, *zip(*pairs[family], strict=True)) for family in sorted(largest)}
 
 
 def majority_baseline(train: Sequence[Group], test: Sequence[Group]) -> tuple[str, float] | tuple[None, None]:

@@ -106,7 +106,7 @@ def reviewed(task: Task, row: Row) -> Task:
                 raise ValueError("the instruction is empty; to drop the task, write no under keep")
             task = task.model_copy(update={"instruction": cells["instruction"]})
         if "criteria" in edited:
-            task = _with_criteria(task, cells["criteria"])
+            task = with_criteria(task, cells["criteria"])
         if {"answer", "reviewed"} & set(edited):
             task = _with_answer(task, cells, "answer" in edited)
     except ValueError as error:
@@ -128,7 +128,7 @@ def _with_answer(task: Task, cells: dict[str, str], changed: bool) -> Task:
     return task
 
 
-def _with_criteria(task: Task, text: str) -> Task:
+def with_criteria(task: Task, text: str) -> Task:
     """A line is "name: statement". One with a known name keeps that criterion's weight and citations."""
     known = {criterion.name: criterion for criterion in task.rubric if criterion.check == JUDGE}
     criteria = []

@@ -1,6 +1,7 @@
 """An OpenAI-compatible server on loopback whose replies are scripted."""
 
 import json
+import re
 import sys
 import threading
 import time
@@ -30,6 +31,21 @@ def completion(content, finish="stop", usage=(100, 10), delay=0.0, **more):
     return Raw(200, json.dumps(body), delay)
 
 
+def chunks_of(whole):
+    """A chat completion as OpenAI streams it: a word, or four characters of a call's arguments, at a time."""
+    choice = whole["choices"][0]
+    deltas = [{"role": "assistant", "content": ""}]
+    deltas += [{"content": word} for word in re.findall(r"\s*\S+", choice["message"]["content"] or "")]
+    for index, call in enumerate(choice["message"].get("tool_calls", ())):
+        deltas.append({"tool_calls": [{**call, "index": index, "function": {**call["function"], "arguments": ""}}]})
+        pieces = re.findall(r".{1,4}", call["function"]["arguments"])
+        deltas += [{"tool_calls": [{"index": index, "function": {"arguments": piece}}]} for piece in pieces]
+    yield from ({"choices": [{"delta": delta, "finish_reason": None}]} for delta in deltas)
+    if choice["finish_reason"]:
+        yield {"choices": [{"delta": {}, "finish_reason": choice["finish_reason"]}]}
+        yield {"choices": [], "usage": whole.get("usage")}
+
+
 class Handler(BaseHTTPRequestHandler):
     protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
 
@@ -41,6 +57,8 @@ class Handler(BaseHTTPRequestHandler):
         reply = self.server.script(request)
         if not isinstance(reply, Raw):
             reply = completion(reply if isinstance(reply, str) else json.dumps(reply))
+        if request.get("stream") and reply.status == 200:
+            return self.stream(reply)
         time.sleep(reply.delay)
         with suppress(OSError):
             self.send_response(reply.status)
@@ -49,6 +67,17 @@ class Handler(BaseHTTPRequestHandler):
                 self.send_header(name, value)
             self.end_headers()
             self.wfile.write(reply.body.encode())
+
+    def stream(self, reply):
+        """The delay comes after each chunk."""
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.send_header("Connection", "close")
+        self.end_headers()
+        for chunk in chunks_of(json.loads(reply.body)):
+            self.wfile.write(f"data: {json.dumps(chunk)}\n\n".encode())
+            time.sleep(reply.delay)
+        self.wfile.write(b"data: [DONE]\n\n")
 
     def log_message(self, *_):
         pass

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from rinr.cli.batch import batch
 from rinr.cli.commands import app
+from rinr.cli.serve import offer, serve
 from rinr_core.errors import BadInput, RinrError
 
 INTERRUPTED = 130  # how typer ends after Ctrl-C
@@ -18,7 +19,8 @@ QUIET_LIBRARIES = {
     "TRL_EXPERIMENTAL_SILENCE": "1",
 }
 
-app.command()(batch)
+for _command in (batch, serve, offer):
+    app.command()(_command)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -12,10 +12,14 @@ from rinr_core.schema import parse
 from rinr_core.store import RunStore, read_versioned
 
 
-def write_report(store: RunStore) -> Summary:
+def read_summary(store: RunStore) -> Summary:
     if not store.summary.exists():
         raise BadInput(f"{store.folder} holds no finished run. The command that started a run also resumes it.")
-    summary = parse(Summary, read_versioned(store.summary), store.summary)
+    return parse(Summary, read_versioned(store.summary), store.summary)
+
+
+def write_report(store: RunStore) -> Summary:
+    summary = read_summary(store)
     templates = Environment(
         loader=PackageLoader("rinr.report", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )

@@ -57,6 +57,14 @@ def seen(past: Past, settings: ContextSettings, tools: Container[str]) -> Seen:
     return Seen([*opening, *turns], starts_over)
 
 
+def add_request(past: Past, request: Sequence[Message]) -> None:
+    if not past:
+        past.append([])
+    elif past[-1][-1].role != "assistant":  # it was cut short, and some templates need roles to alternate
+        past.append([Message(role="assistant", text="")])
+    past[-1] += request
+
+
 def make_room(past: Past, tools: Container[str]) -> bool:
     """For a context that is full: halve the exchanges before the latest, for good. False if there are none.
 

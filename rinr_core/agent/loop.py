@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pydantic import Field
 
 from rinr_core.agent.calls import Action, WrittenCall, parse_call
-from rinr_core.agent.history import ContextSettings, Past, make_room, seen
+from rinr_core.agent.history import ContextSettings, Past, add_request, make_room, seen
 from rinr_core.agent.sandbox.code_tools import kept_in_file
 from rinr_core.agent.tools import ToolError, Tools
 from rinr_core.files import seed_from
@@ -38,7 +38,7 @@ async def run_episode(
     past: Past | None = None,
     *,
     chat_is_new: bool = False,
-    witness: Callable[[Message], None] = lambda _: None,
+    witness: Callable[[Message, bool], None] = lambda message, is_call: None,
 ) -> Trajectory:
     """To go on, give the next request as `opening`, and each time the same `past`, which starts empty.
 
@@ -48,7 +48,7 @@ async def run_episode(
     calls: list[Call] = []
     generated = compactions = 0
     context, past = context.under(limits.max_result_chars), [] if past is None else past
-    _add_request(past, opening)
+    add_request(past, opening)
 
     async def take_turns() -> Stop:
         news = seen(past, context, tools).messages if chat_is_new else opening
@@ -75,17 +75,17 @@ async def run_episode(
         return reply
 
     async def act(action: Action) -> Message:
-        record(Message(role="assistant", text=action.text))
+        record(Message(role="assistant", text=action.text), is_call=True)
         result = context.kept_of(whole := await observe(action.call))
         if result.text != whole and (path := await kept_in_file(whole, tools)):
             result = Message(role="tool", text=f"{result.text}\n[all in {path}]")
         record(result)
         return result
 
-    def record(message: Message) -> None:
+    def record(message: Message, is_call: bool = False) -> None:
         messages.append(message)
         past[-1].append(message)
-        witness(message)
+        witness(message, is_call)
 
     async def observe(written: WrittenCall | None) -> str:
         """A bad call is the policy's doing, so it is an observation and never an exception."""
@@ -109,14 +109,6 @@ async def run_episode(
     return Trajectory(
         messages=tuple(messages), calls=tuple(calls), stop=stop, generated=generated, compactions=compactions
     )
-
-
-def _add_request(past: Past, request: Sequence[Message]) -> None:
-    if not past:
-        past.append([])
-    elif past[-1][-1].role != "assistant":  # time ran out during a reply, and some templates need roles to alternate
-        past.append([Message(role="assistant", text="")])
-    past[-1] += request
 
 
 def _actions_of(reply: Reply, tools: Tools) -> Sequence[Action]:

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from functools import cache, partial
+from functools import cache
 from typing import NamedTuple
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
@@ -30,8 +30,8 @@ class Response(NamedTuple):
 
 async def post(url: str, key: str, body: bytes, seconds: float, on_line: OnLine | None = None) -> Response:
     """One try. Cancelling it closes the connection. An event stream goes to `on_line`, and leaves no body."""
-    pool, relay = _pool(), on_line and partial(asyncio.get_running_loop().call_soon_threadsafe, on_line)
-    posted = pool.post(url, key, body, seconds, relay)
+    pool, loop = _pool(), asyncio.get_running_loop()
+    posted = pool.post(url, key, body, seconds, on_line and (lambda line: loop.call_soon_threadsafe(on_line, line)))
     return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(posted, pool.loop))
 
 

@@ -156,7 +156,9 @@ class Endpoint:
                 chunks = Chunks(heard) if heard else None
                 async with self.ledger.reserved(self.role, worst) as bill:
                     try:
-                        response = await post(self._url, self._key, body, self.settings.seconds, chunks and chunks.add)
+                        response = await post(
+                            self._url, self._key, body, self.settings.seconds, chunks.add if chunks else None
+                        )
                     except asyncio.CancelledError:
                         if self._is_shut:  # a mistyped key must not use up the budget
                             bill.used = Usage()

@@ -19,7 +19,7 @@ class Completion(NamedTuple):
     logprobs: list[float]  # at the sampling temperature
 
 
-Heard = Callable[[list[int]], None]  # is given the ids that have just been sampled
+Heard = Callable[[list[int]], object]  # is given the ids that have just been sampled
 
 
 class Reply(NamedTuple):

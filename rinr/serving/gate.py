@@ -1,0 +1,82 @@
+"""The regression gate of the workspace: a version against the live one, overall and in each family."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from rinr.config import Config
+from rinr.scores import Change, by_family, change
+from rinr.serving.models import Models, models_of
+from rinr.serving.records import Gate, Lesson, Release
+from rinr.serving.releases import Releases
+from rinr.serving.workspace import Workspace
+from rinr.wording import percent
+from rinr_core.agent.tools import load_tools
+from rinr_core.harness import Harness
+from rinr_core.journal import Journal
+from rinr_core.models.protocols import Chat
+from rinr_core.store import RunStore
+from tasks_harbor.collection import read_collection, stored_splits
+from tasks_harbor.splits import Group, split, tasks_in
+from tasks_harbor.trials import TrialRunner
+from tasks_harbor.vetting import Vetted
+
+FAMILY_ALPHA = 0.1  # one-sided, which four losses and no gain reach
+
+
+@dataclass(frozen=True)
+class _Policy:
+    id: str
+    models: Models
+    weights: Path | None
+
+    def chat(self) -> Chat:
+        return self.models.chat(self.weights)[0]
+
+
+def offer(
+    releases: Releases, config: Config, weights: str | None, harness: Harness, cycle: int | None = None
+) -> Release:
+    """Run the gate, and keep the version whatever it says."""
+    workspace, live = releases.workspace, releases.live
+    offered = live.model_copy(update={"weights": weights, "harness": workspace.run.save_harness(harness)})
+    quoted = [*harness.quoted_requests(), *workspace.run.harness(live.harness).quoted_requests()]
+    source = workspace.run_of(cycle or _latest_cycle(workspace))
+    groups, runner = _gate_split(source, config, quoted), TrialRunner(config.grounds(load_tools(config.tools)))
+    tasks = tasks_in(groups)
+    with models_of(config, runner.grounds.all_tools(tasks), workspace.folder / f"vllm-gate-{cycle or 0}") as models:
+        before, after = (
+            runner.run_trials(
+                _Policy(str(side.weights), models, workspace.weights_of(side)),
+                workspace.run.harness(side.harness),
+                tasks,
+            )
+            for side in (live, offered)
+        )
+    overall, families = change(groups, before, after), by_family(groups, before, after)
+    gate = Gate(against=live.number, overall=overall, families=families, refusal=refusal(overall, families))
+    return releases.submit(weights, offered.harness, gate, cycle)
+
+
+def refusal(overall: Change, families: dict[str, Change]) -> str | None:
+    def fall(found: Change) -> str:
+        return f"from {percent(found.before.passed)} to {percent(found.after.passed)}"
+
+    if not overall.is_no_worse:
+        is_tied = overall.after.passed == overall.before.passed
+        return "its mean reward at the gate is lower" if is_tied else f"the gate's score falls {fall(overall)}"
+    for name, found in families.items():
+        if found.after.passed < found.before.passed and found.p_value / 2 <= FAMILY_ALPHA:
+            return f"the family {name} falls {fall(found)}"
+    return None
+
+
+def _latest_cycle(workspace: Workspace) -> int | None:
+    return max((x.number for x in workspace.all(Lesson) if workspace.run_of(x.number).summary.exists()), default=None)
+
+
+def _gate_split(run: RunStore, config: Config, quoted: Sequence[str]) -> list[Group]:
+    tasks = read_collection(run.folder)
+    unsound = {task for vetted in Journal(run.events).all(Vetted) for task in vetted.left_out}
+    splits = split(tasks, config.splits, config.seed, stored_splits(run.folder), quoted)
+    return splits.only(task for task in tasks if task.id not in unsound).gate

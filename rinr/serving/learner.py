@@ -1,0 +1,149 @@
+"""One cycle on the run's tasks and the conversations', in a process of its own. It resumes after a kill."""
+
+import os
+import signal
+import sys
+import tempfile
+import threading
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+from filelock import FileLock
+
+from rinr.config import Config, load_config
+from rinr.inputs import read_inputs
+from rinr.runner import execute
+from rinr.serving.gate import offer
+from rinr.serving.harvest import harvest, learnable
+from rinr.serving.records import Lesson, Release
+from rinr.serving.releases import Releases
+from rinr.serving.workspace import Workspace
+from rinr_core.agent.tools import load_tools
+from rinr_core.errors import RinrError
+from rinr_core.files import new_folder, write_text
+from rinr_core.models.policies import START
+from rinr_core.records import Task
+from rinr_core.store import RunStore
+from tasks_harbor.collection import read_collection
+from tasks_harbor.near_duplicates import near_duplicates
+from tasks_harbor.packages import write_package
+from tasks_harbor.sources import TaskSet, merged
+from tasks_harbor.splits import links_of, tasks_in
+
+
+def plan(releases: Releases, config: Config) -> Lesson:
+    """The next cycle, which starts from the live version and keeps all earlier splits."""
+    workspace, live = releases.workspace, releases.live
+    earlier, weights = workspace.all(Lesson), workspace.weights_of(live)
+    lesson = Lesson(number=len(earlier) + 1, parent=live.number)
+    runs = [workspace.run, *(workspace.run_of(other.number) for other in earlier)]
+    given = config.model_dump(mode="json", exclude_defaults=True)
+    given |= {"cycles": 1, "seed": (config.seed + lesson.number) % 2**31}
+    given["harness"] = str(workspace.run.harness_folder(live.harness))
+    given.setdefault("splits", {})["keep"] = str([run for run in runs if run.splits.exists()][-1].folder)
+    if weights:
+        given.setdefault("model", {})["name"] = str(weights)
+    workspace.folder_of(lesson.number).mkdir(parents=True, exist_ok=True)
+    write_text(workspace.folder_of(lesson.number) / "config.yaml", yaml.safe_dump(given))
+    workspace.put(lesson)
+    return lesson
+
+
+@dataclass
+class Learner:
+    workspace: Workspace
+    lesson: Lesson
+
+    def learn(self) -> None:
+        try:
+            self._note(state="done", news=self._cycle())
+        except RinrError as error:
+            self._note(state="failed", news=str(error))
+
+    def stage(self, title: str) -> None:
+        self._note(news=title.removeprefix("Cycle 1: "))
+
+    def trials(self, done: int, total: int) -> None:
+        pass
+
+    def event(self, record: object) -> None:
+        pass
+
+    def approves(self, *_: object) -> bool:
+        return False  # no one is there to ask
+
+    def _cycle(self) -> str:
+        workspace, number = self.workspace, self.lesson.number
+        folder, run = workspace.folder_of(number), workspace.run_of(number)
+        config, old = load_config(folder / "config.yaml"), read_collection(workspace.run.folder)
+        if not (folder / "tasks").exists():
+            self._gather(config, old, folder / "tasks")
+        if not self.lesson.tasks:
+            return "The conversations give no new task that can be used."
+        new = read_collection(folder / "tasks")
+        inputs = read_inputs(
+            config, run.folder, TaskSet([*old, *new], {"earlier tasks": len(old), "tasks from conversations": len(new)})
+        )
+        train = {task.id for task in tasks_in(inputs.splits.train)}
+        self._note(in_train=tuple(name for name, made in self.lesson.tasks.items() if train.intersection(made)))
+        summary = execute(inputs, self)
+        if summary.final == summary.start:
+            return "The cycle found nothing better."
+        if not (release := next((r for r in workspace.all(Release) if r.cycle == number), None)):
+            self.stage("Gate: against the live version")
+            weights = workspace.release(self.lesson.parent).weights
+            if summary.final.policy != START:
+                weights = (run.policies / summary.final.policy).relative_to(workspace.run.folder).as_posix()
+            # The gate's engine is the server's: it loads the run's own model, and takes any version's weights.
+            served = config.model_copy(
+                update={"model": load_config(workspace.run.config).model, "agent": inputs.config.agent}
+            )
+            release = offer(
+                Releases(workspace, config.serve), served, weights, run.harness(summary.final.harness), number
+            )
+        return f"It made version {release.number}."
+
+    def _gather(self, config: Config, old: Sequence[Task], into: Path) -> None:
+        self.stage("Making tasks")
+        known, made = {task.id for task in old}, defaultdict(list)
+        with tempfile.TemporaryDirectory(dir=into.parent) as spool, new_folder(into) as partial:
+            crops = harvest(
+                learnable(self.workspace), config.grounds(load_tools(config.tools)), config.redact, Path(spool)
+            )
+            crops = [crop for crop in crops if not crop.obstacle and crop.task.id not in known]
+            for crop in crops:
+                made[crop.turn.conversation].append(crop.task.id)
+            self._note(tasks={name: tuple(tasks) for name, tasks in made.items()})
+            for task in _beside_their_likes(merged(crop.task for crop in crops), old):
+                write_package(task, partial / task.id)
+
+    def _note(self, **changes: Any) -> None:
+        self.lesson = self.lesson.model_copy(update=changes)
+        self.workspace.put(self.lesson)
+
+
+def _beside_their_likes(new: Sequence[Task], old: Sequence[Task]) -> list[Task]:
+    """A near-duplicate of an old task joins its source group, or one could be trained on and the other tested."""
+    tasks = [*old, *new]
+    leaders = near_duplicates([task.instruction for task in tasks])
+    likes = dict(zip(leaders, old, strict=False))
+    return [
+        task.model_copy(update={"links": (*task.links, links_of(likes[leader])[-1])}) if leader in likes else task
+        for task, leader in zip(new, leaders[len(old) :], strict=True)
+    ]
+
+
+def _end_with_the_server() -> None:
+    os.read(sys.stdin.fileno(), 1)  # a pipe that the server holds open
+    os.killpg(0, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=_end_with_the_server, daemon=True).start()
+    _workspace = Workspace(RunStore(Path(sys.argv[1])))
+    with FileLock(_workspace.folder / ".learner.lock"):
+        Learner(_workspace, _workspace.all(Lesson)[-1]).learn()

@@ -1,0 +1,130 @@
+"""The server's side of learning: when a cycle is due, and keeping its process going."""
+
+import asyncio
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rinr.config import Config
+from rinr.serving.harvest import Crop, Spoken, harvest, learnable
+from rinr.serving.learner import plan
+from rinr.serving.records import Lesson, Release
+from rinr.serving.releases import Releases
+from rinr.serving.workspace import Conflict, Workspace
+from rinr_core.errors import ATTEMPTS, BadInput
+from tasks_harbor.grounds import Grounds
+
+
+def check_can_learn(config: Config) -> None:
+    if config.evolve.approve:
+        raise BadInput("With --learn, no one is there to approve each edit. Add --set evolve.approve=false.")
+    if config.vllm.urls and config.model.tuning == "full" and config.trains:
+        raise BadInput("With --learn, training would replace the weights at vllm.urls as they serve. Leave that out.")
+
+
+@dataclass
+class Learning:
+    workspace: Workspace
+    releases: Releases
+    config: Config
+    grounds: Grounds
+    is_on: bool
+    _process: subprocess.Popen[bytes] | None = None
+    _deaths: int = 0
+    _crops: tuple[object, list[Crop]] = field(default_factory=lambda: (None, []))
+
+    @property
+    def running(self) -> Lesson | None:
+        return next((lesson for lesson in self.workspace.all(Lesson) if lesson.state == "running"), None)
+
+    @property
+    def unlearnt(self) -> int:
+        """Conversations that are new, or have changed, since the last cycle began."""
+        since = max((x.started for x in self.workspace.all(Lesson) if x.state != "abandoned"), default=0)
+        return sum(
+            c.changed > since and c.troubled is not None and not c.private for c in self.workspace.conversations()
+        )
+
+    async def crops(self) -> list[Crop]:
+        """The tasks that the conversations would give now. Their assets cannot be opened."""
+        state = [(c.id, c.changed) for c in self.workspace.conversations() if not c.private]
+        if self._crops[0] != state:
+            self._crops = state, await asyncio.to_thread(self._harvest, learnable(self.workspace))
+        return self._crops[1]
+
+    def begin(self) -> None:
+        if not self.is_on:
+            raise Conflict("Learning is off. Start rinr serve with --learn.")
+        if self.running or self.releases.canary:
+            raise Conflict("A cycle is running." if self.running else "First promote the canary, or roll it back.")
+        plan(self.releases, self.config)
+        self._deaths = 0
+        self.tend()
+
+    def tend(self) -> None:
+        """Called every few seconds."""
+        if not self.is_on or (self._process and self._process.poll() is None):
+            return
+        has_ended = bool(self._process)
+        self.close()
+        if not (lesson := self.running):
+            if self.unlearnt >= self.config.serve.learn_after and not self.releases.canary:
+                self.begin()
+            return
+        log = self.workspace.folder_of(lesson.number) / "learner.log"
+        self._deaths += has_ended
+        if self._deaths >= ATTEMPTS:
+            self.workspace.put(
+                lesson.model_copy(update={"state": "failed", "news": f"The learner died {ATTEMPTS} times. See {log}."})
+            )
+            return
+        command = [
+            "nice",
+            "-n",
+            "19",
+            sys.executable,
+            "-P",
+            "-m",
+            "rinr.serving.learner",
+            str(self.workspace.run.folder),
+        ]
+        with log.open("ab") as output:
+            self._process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=output, stderr=output, start_new_session=True
+            )
+
+    def leave_out(self, conversation: str) -> None:
+        """A cycle that has taken the conversation in is given up, and the next starts without it."""
+        self._crops = None, []
+        self.close()  # first, or it might be taking it in just now; `tend` starts it again
+        lesson = self.running
+        if lesson and conversation in lesson.tasks:
+            if any(release.cycle == lesson.number for release in self.workspace.all(Release)):
+                self.workspace.put(lesson.model_copy(update={"state": "done", "news": "It made a version."}))
+                return
+            shutil.rmtree(self.workspace.folder_of(lesson.number), ignore_errors=True)
+            self.workspace.put(
+                Lesson(
+                    number=lesson.number,
+                    parent=lesson.parent,
+                    state="abandoned",
+                    news="One of its conversations was withdrawn.",
+                )
+            )
+
+    def close(self) -> None:
+        if process := self._process:
+            self._process = None
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.communicate()
+
+    def _harvest(self, conversations: list[Spoken]) -> list[Crop]:
+        with tempfile.TemporaryDirectory() as spool:
+            return harvest(conversations, self.grounds, self.config.redact, Path(spool))

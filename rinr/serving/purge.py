@@ -1,0 +1,137 @@
+"""Deleting a conversation, and what was made from it. Weights cannot forget, so those are only listed.
+
+Each part can be done again, so a purge that a kill cuts short is finished at the next start.
+"""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness_evolution.edits import ChangeInstructions, target
+from harness_evolution.records import Candidate
+from rinr.report import read_summary, write_report
+from rinr.serving.records import Lesson, Purged, Release
+from rinr.serving.workspace import Workspace
+from rinr.summary import Summary
+from rinr_core.harness import Harness, Skill
+from rinr_core.records import Call, Task
+from rinr_core.store import RunStore, write_versioned
+from tasks_harbor.packages import read_package
+from tasks_harbor.splits import without_quoted
+
+INSTRUCTIONS = target(ChangeInstructions(instructions="any"))
+
+
+def purge(workspace: Workspace, name: str) -> Purged:
+    """No learner may be running."""
+    lessons, releases = workspace.all(Lesson), workspace.all(Release)
+    made = {task for lesson in lessons for task in lesson.tasks.get(name, ())}
+    folders = [workspace.folder_of(lesson.number) / "tasks" / task for lesson in lessons for task in made]
+    tasks = [read_package(folder) for folder in folders if (folder / "task.toml").exists()]
+    # A later cycle starts from an earlier one's harness, and so has it in its prompts.
+    first = min((lesson.number for lesson in lessons if name in lesson.tasks), default=len(lessons) + 1)
+    touched = lessons[first - 1 :]
+    runs = [workspace.run_of(lesson.number) for lesson in touched]
+    edits = [edit for run in runs if run.summary.exists() for cycle in read_summary(run).cycles for edit in cycle.edits]
+    parts = {target(edit.proposal.edit) for edit in edits if edit.accepted and _draws_on(edit, tasks)}
+    original = workspace.run.harness(releases[0].harness)
+
+    later = [release for release in releases if touched and release.made > touched[0].started]
+    stale = {release.harness for release in later}
+    for release in later:
+        cleaned = workspace.run.save_harness(_without(workspace.run.harness(release.harness), parts, original))
+        workspace.put(release.model_copy(update={"harness": cleaned}))
+    for harness in stale - {release.harness for release in workspace.all(Release)}:
+        shutil.rmtree(workspace.run.harness_folder(harness))
+    for run in runs:
+        _scrub(run, tasks, parts, original)
+    for folder in [*(run.tasks / task for run in runs for task in made), *folders]:
+        _delete(folder)
+    for lesson in touched:
+        _delete(workspace.folder_of(lesson.number) / "learner.log")
+    _forget_lookups(workspace, name)
+    _delete(workspace.files_of(name))
+    workspace.delete(name)
+
+    weights = _trained_on(workspace, name)
+    return Purged(
+        tasks=len(made),
+        cycles=tuple(lesson.number for lesson in touched),
+        skills=tuple(sorted("the instructions" if part == INSTRUCTIONS else part for part in parts)),
+        weights=tuple(weights),
+        versions=tuple(release.number for release in releases if release.weights in weights),
+    )
+
+
+def _draws_on(candidate: Candidate, tasks: Sequence[Task]) -> bool:
+    """It quotes one of the tasks, or a model wrote it with one of them as evidence."""
+    edit, ids = candidate.proposal.edit, {task.id for task in tasks}
+    skill: Skill | None = getattr(edit, "skill", None)
+    quoted = [example[0].text for example in skill.examples] if skill else []
+    is_written = isinstance(edit, ChangeInstructions) or bool(skill and skill.guidance)
+    cites = any(citation.task in ids for citation in candidate.proposal.cited)
+    return (is_written and cites) or len(without_quoted([(task,) for task in tasks], quoted)) < len(tasks)
+
+
+def _without(harness: Harness, parts: set[str], original: Harness) -> Harness:
+    skills = [skill for skill in harness.skills if skill.name not in parts]
+    skills += [skill for skill in original.skills if skill.name in parts]
+    instructions = (original if INSTRUCTIONS in parts else harness).instructions
+    return Harness(instructions=instructions, skills=tuple(skills), context=harness.context)
+
+
+def _scrub(run: RunStore, tasks: Sequence[Task], parts: set[str], original: Harness) -> None:
+    """Of a cycle's run, the figures, the weights and the other tasks stay. A cached reply does not say whose it is."""
+    kept = set[str]()
+    if run.summary.exists():
+        summary = _scrubbed(read_summary(run), tasks, parts)
+        ends = {}
+        for end, version in (("start", summary.start), ("final", summary.final)):
+            kept.add(cleaned := run.save_harness(_without(run.harness(version.harness), parts, original)))
+            ends[end] = version.model_copy(update={"harness": cleaned})
+        write_versioned(run.summary, summary.model_copy(update=ends).model_dump(mode="json"))
+        write_report(run)
+    others = [folder for folder in run.harness_folder("").glob("*") if folder.name not in kept]
+    for path in (*others, *run.folder.glob(f"{run.trials.name}*"), run.events, run.variants, run.checkpoints, run.vllm):
+        _delete(path)
+
+
+def _scrubbed(summary: Summary, tasks: Sequence[Task], parts: set[str]) -> Summary:
+    ids, cycles = {task.id for task in tasks}, []
+    for cycle in summary.cycles:
+        edits = [
+            edit
+            for edit in cycle.edits
+            if target(edit.proposal.edit) not in parts and not _draws_on(edit, tasks)
+            if ids.isdisjoint(citation.task for citation in edit.proposal.cited)
+        ]
+        feedback = [heard for heard in cycle.feedback if heard.task not in ids]
+        # A diff also shows the lines around its change.
+        cycles.append(cycle.model_copy(update={"edits": edits, "diffs": [""] * len(edits), "feedback": feedback}))
+    requests = {task.request for task in tasks}
+    samples = [sample for sample in summary.evaluation.samples if sample.request not in requests]
+    return summary.model_copy(
+        update={"cycles": cycles, "evaluation": summary.evaluation.model_copy(update={"samples": samples})}
+    )
+
+
+def _trained_on(workspace: Workspace, name: str) -> list[str]:
+    weights: list[str] = []
+    for lesson in workspace.all(Lesson):
+        if name in lesson.in_train or workspace.release(lesson.parent).weights in weights:
+            policies = sorted(workspace.run_of(lesson.number).policies.glob("*"))
+            weights += [folder.relative_to(workspace.run.folder).as_posix() for folder in policies]
+    return weights
+
+
+def _forget_lookups(workspace: Workspace, name: str) -> None:
+    from rinr.science.lookups import forget
+
+    forget(Call(tool=step.name, arguments=step.arguments) for turn in workspace.turns(name) for step in turn.steps)
+
+
+def _delete(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

@@ -1,0 +1,106 @@
+"""A workspace at work: its parts, put together from a run."""
+
+import asyncio
+import logging
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from statistics import fmean
+from typing import Annotated
+
+from fastapi import Depends, Request
+from filelock import FileLock, Timeout
+
+from rinr.config import Config
+from rinr.serving.desk import Desk
+from rinr.serving.learning import Learning, check_can_learn
+from rinr.serving.models import models_of
+from rinr.serving.purge import purge
+from rinr.serving.records import Conversation, Purged
+from rinr.serving.releases import Releases
+from rinr.serving.workspace import Workspace
+from rinr_core.agent.sandbox.code_tools import CodeTool
+from rinr_core.agent.tools import load_tools
+from rinr_core.errors import BadInput
+from rinr_core.store import LOCK, RunStore
+from rubrics.grading import wants_short_answer
+from tasks_harbor.packages import packages_in, read_package
+
+SAMPLED_TASKS = 40
+TENDING_SECONDS = 2
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Service:
+    workspace: Workspace
+    releases: Releases
+    desk: Desk
+    learning: Learning
+
+    async def purge(self, name: str) -> Purged:
+        self.workspace.conversation(name)
+        while self.desk.is_answering(name):
+            await self.desk.stop(name)
+        self.desk.change(name, purging=True)
+        await self.desk.close_sandbox(name)
+        return self.finish_purge(name)
+
+    def finish_purge(self, name: str) -> Purged:
+        self.learning.leave_out(name)
+        return purge(self.workspace, name)
+
+    def keep_private(self, name: str, private: bool) -> None:
+        if self.workspace.conversation(name).private != private:
+            self.desk.change(name, private=private)
+            if private:
+                self.learning.leave_out(name)
+
+    async def tend(self) -> None:
+        while True:
+            try:
+                self.learning.tend()
+                await self.desk.tidy()
+            except Exception:
+                log.exception("Tending the learner or the sandboxes failed.")
+            await asyncio.sleep(TENDING_SECONDS)
+
+
+async def _service(request: Request) -> Service:
+    return request.app.state.service
+
+
+Served = Annotated[Service, Depends(_service)]
+
+
+@contextmanager
+def service_of(run: Path, config: Config, learn: bool) -> Iterator[Service]:
+    if learn:
+        check_can_learn(config)
+    with closing(Workspace(RunStore(run.resolve()))) as workspace:
+        try:
+            lock = FileLock(workspace.folder / LOCK).acquire(timeout=0)
+        except Timeout as error:
+            raise BadInput(f"{run} is being served already.") from error
+        releases, settings, tools = Releases(workspace, config.serve), config.serve, load_tools(config.tools)
+        tasks = [read_package(folder) for folder in packages_in(workspace.run.tasks)[:SAMPLED_TASKS]]
+        grounds = config.grounds(tools)
+        # A run's limits may be just enough for its own tasks.
+        room = {
+            name: max(getattr(config.agent, name), getattr(settings, name)) for name in ("max_turns", "max_turn_tokens")
+        }
+        grounds = replace(grounds, limits=config.agent.model_copy(update=room))
+        offered = grounds.all_tools(tasks) or {"python": CodeTool("python", config.sandbox)}
+        with lock, models_of(config, offered, workspace.folder / "vllm-servers") as models:
+            short_answers = fmean(map(wants_short_answer, tasks)) > 0.5
+            desk = Desk(
+                workspace, releases, models, grounds, settings, short_answers, any(map(grounds.is_sandboxed, tasks))
+            )
+            with closing(Learning(workspace, releases, config, config.grounds(tools), learn)) as learning:
+                service = Service(workspace, releases, desk, learning)
+                for conversation in workspace.all(Conversation):
+                    if conversation.purging:
+                        service.finish_purge(conversation.id)
+                yield service

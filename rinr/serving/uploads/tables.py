@@ -1,0 +1,153 @@
+"""Uploaded tables."""
+
+import csv
+import datetime
+import io
+import json
+from collections.abc import Iterator, Sequence, Sized
+from contextlib import closing, suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from rinr.science.brevity import counted, cut, some
+from rinr.science.columns import describe_columns
+from rinr.science.delimited import read_table
+from rinr.serving.uploads.examined import SUMMARY_CHARS
+from rinr.serving.uploads.opening import open_text, suffix_of
+from rinr_core.errors import BadInput
+from rinr_core.files import json_lines
+from rinr_core.tables import AS_WRITTEN, HEADER_CHARS
+
+DELIMITED = (".csv", ".tsv", ".tab")
+CELLS_DESCRIBED = 2_000_000  # the rows after these are only counted
+MAX_SHEETS = 20
+PREVIEW_COLUMNS, PREVIEW_CELL_CHARS = 100, 200
+
+
+def table_preview(path: Path, rows: int = 20) -> list[list[str]] | None:
+    """The header and the first rows, as far as they can be read."""
+    shown: list[list[str]] = []
+    with suppress(Exception):  # parsers raise anything at all on a broken file
+        for row in islice(_opening_rows(path, rows), rows + 1):
+            shown.append([cut(cell, PREVIEW_CELL_CHARS) for cell in row[:PREVIEW_COLUMNS]])
+    return shown or None
+
+
+def _opening_rows(path: Path, rows: int) -> Iterator[Sequence[str]]:
+    if path.suffix.lower() == ".parquet":
+        with _parquet_file(path) as table:
+            yield (header := table.schema_arrow.names[:PREVIEW_COLUMNS])
+            yield from _parquet_rows(table, header, rows)
+    elif suffix_of(path) in DELIMITED or is_tabbed_text(path):
+        with open_text(path) as file:
+            start = file.read(HEADER_CHARS)
+        if len(start) == HEADER_CHARS:
+            start = start.rpartition("\n")[0] or start
+        layout, body = read_table(io.StringIO(start), path)
+        yield layout.header
+        yield from body
+
+
+def is_tabbed_text(path: Path) -> bool:
+    """Spreadsheets and instruments save tables as .txt."""
+    if suffix_of(path) != ".txt":
+        return False
+    with open_text(path) as file:
+        lines = [line for line in file.read(2**16).split("\n") if line.strip()]
+    return sum("\t" in line.strip() for line in lines) > max(1, 0.7 * len(lines))
+
+
+def delimited(path: Path, _: Path) -> str:
+    with open_text(path) as file:
+        layout, rows = read_table(file, path)
+        return _described(layout.header, rows, layout.remark)
+
+
+def parquet(path: Path, _: Path) -> str:
+    with _parquet_file(path) as table:
+        header = table.schema_arrow.names
+        rows = _parquet_rows(table, header, _rows_described(header))
+        return _described(header, rows, total=table.metadata.num_rows)
+
+
+def _parquet_file(path: Path) -> Any:
+    from pyarrow.parquet import ParquetFile
+
+    return ParquetFile(path, buffer_size=2**16, pre_buffer=False)  # it then reads pages, and not whole row groups
+
+
+def _parquet_rows(table: Any, columns: list[str], most: int) -> Iterator[Sequence[str]]:
+    batches = table.iter_batches(min(max(most, 1), 1024), columns=columns, use_threads=False)
+    return islice((row for batch in batches for row in zip(*map(_texts, batch.columns), strict=True)), most)
+
+
+def _texts(column: Any) -> list[str]:
+    import pyarrow
+
+    with suppress(pyarrow.ArrowException):  # it has no text for lists and structs
+        column = column.cast(pyarrow.string())  # Arrow writes a float32 as 3.1, and Python as 3.0999999046325684
+    return list(map(_text, column.to_pylist()))
+
+
+def jsonl(path: Path, _: Path) -> str:
+    names: dict[str, None] = {}
+    first: list[dict[str, object]] = []
+    total = 0
+    for line, value in json_lines(path, **AS_WRITTEN):
+        if not isinstance(value, dict):
+            raise BadInput(f"{path}, line {line}: expected an object with named fields.")
+        names.update(dict.fromkeys(value))
+        total += 1
+        if total <= _rows_described(names):
+            first.append(value)
+    return _described(list(names), ([_text(row.get(name)) for name in names] for row in first), total=total)
+
+
+def workbook(path: Path, folder: Path) -> str:
+    """Each sheet that has cells becomes a CSV file, and the first is described."""
+    from openpyxl import load_workbook
+
+    sheets: dict[str, Path] = {}
+    with path.open("rb") as file, closing(load_workbook(file, read_only=True, data_only=True)) as book:
+        for number, sheet in enumerate(book.worksheets[:MAX_SHEETS], 1):
+            sheet.reset_dimensions()  # some programs write them wrong, which would cut rows off
+            copy, has_cells = folder / f"{path.name}.{number}.csv", False
+            with copy.open("w", encoding="utf-8", newline="") as text:
+                writer = csv.writer(text, lineterminator="\n")
+                for row in sheet.iter_rows(values_only=True):
+                    writer.writerow(cells := list(map(_text, row)))
+                    has_cells = has_cells or any(cells)
+            if has_cells:
+                sheets[sheet.title] = copy
+            else:
+                copy.unlink()
+        left_out = len(book.worksheets) > MAX_SHEETS
+    if not sheets:
+        raise BadInput(f"{path}: no sheet has values.")
+    listed = some([f'"{title}" is {copy.name}' for title, copy in sheets.items()], 4)
+    remark = f"That is the first sheet. As CSV, {listed}." + f" Only {MAX_SHEETS} sheets were read." * left_out
+    with open_text(first := next(iter(sheets.values()))) as text:
+        layout, rows = read_table(text, first, separators=",")
+        return _described(layout.header, rows, f"{remark} {layout.remark}")
+
+
+def _text(cell: object) -> str:
+    if isinstance(cell, datetime.datetime):
+        return str(cell).removesuffix(" 00:00:00")
+    if isinstance(cell, list | dict):
+        return json.dumps(cell, ensure_ascii=False, default=str)
+    return "" if cell is None else str(cell)
+
+
+def _rows_described(header: Sized) -> int:
+    return max(1, CELLS_DESCRIBED // max(1, len(header)))
+
+
+def _described(header: list[str], rows: Iterator[Sequence[str]], remark: str = "", total: int | None = None) -> str:
+    first = list(islice(rows, _rows_described(header)))
+    if total is None:
+        total = len(first) + sum(1 for _ in rows)
+    head = f"A table of {counted(total, 'row')} and {counted(len(header), 'column')}. {remark}".strip()
+    head += f" In the first {counted(len(first), 'row')}:" * (len(first) < total)
+    return f"{head}\n{describe_columns(header, first, max(1, SUMMARY_CHARS - len(head) - 1))}"

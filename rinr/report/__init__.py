@@ -1,6 +1,6 @@
 """report.html: one file, with no script and nothing to fetch."""
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from rinr import wording
 from rinr.report.charts import gate_chart, training_chart
@@ -18,18 +18,17 @@ def read_summary(store: RunStore) -> Summary:
     return parse(Summary, read_versioned(store.summary), store.summary)
 
 
+def html_templates(*loaders: BaseLoader) -> Environment:
+    """Templates that can import the report's figures."""
+    loader = ChoiceLoader([*loaders, PackageLoader("rinr.report", ".")])
+    templates = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    templates.globals.update(
+        say=wording, version_tree=version_tree, gate_chart=gate_chart, training_chart=training_chart
+    )
+    return templates
+
+
 def write_report(store: RunStore) -> Summary:
-    summary = read_summary(store)
-    templates = Environment(
-        loader=PackageLoader("rinr.report", "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
-    )
-    page = templates.get_template("report.html.jinja").render(
-        run=summary,
-        name=store.folder.resolve().name,
-        say=wording,
-        tree=version_tree(summary),
-        gate=gate_chart(summary),
-        training=training_chart(summary),
-    )
-    write_text(store.report, page)
+    summary, template = read_summary(store), html_templates().get_template("report.html.jinja")
+    write_text(store.report, template.render(run=summary, name=store.folder.resolve().name))
     return summary

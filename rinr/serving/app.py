@@ -14,6 +14,7 @@ from rinr.serving.api import api
 from rinr.serving.desk import Busy
 from rinr.serving.guard import Guard, refusal
 from rinr.serving.openai_api import v1
+from rinr.serving.pages import pages
 from rinr.serving.service import Service
 from rinr.serving.workspace import Conflict, NotFound
 from rinr_core.errors import BadInput, RinrError
@@ -32,7 +33,7 @@ def application(service: Service, token: str) -> Guard:
 
     app = FastAPI(lifespan=lifespan, openapi_url=None)  # its pages of docs would come from a CDN
     app.state.service = service
-    for router in (v1, api):
+    for router in (v1, api, pages):
         app.include_router(router)
     for kind in (RinrError, HTTPException, RequestValidationError):
         app.add_exception_handler(kind, _refused)

@@ -47,9 +47,7 @@ class Learning:
     def unlearnt(self) -> int:
         """Conversations that are new, or have changed, since the last cycle began."""
         since = max((x.started for x in self.workspace.all(Lesson) if x.state != "abandoned"), default=0)
-        return sum(
-            c.changed > since and c.troubled is not None and not c.private for c in self.workspace.conversations()
-        )
+        return sum(c.troubled is not None and not c.private for c in self.workspace.latest_conversations(since))
 
     async def crops(self) -> list[Crop]:
         """The tasks that the conversations would give now. Their assets cannot be opened."""
@@ -74,7 +72,7 @@ class Learning:
         has_ended = bool(self._process)
         self.close()
         if not (lesson := self.running):
-            if self.unlearnt >= self.config.serve.learn_after and not self.releases.canary:
+            if not self.releases.canary and self.unlearnt >= self.config.serve.learn_after:
                 self.begin()
             return
         log = self.workspace.folder_of(lesson.number) / "learner.log"

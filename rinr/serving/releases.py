@@ -3,6 +3,7 @@
 import math
 import random
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, NamedTuple
 
 from rinr.report import read_summary
@@ -50,10 +51,12 @@ class Releases:
         return (random.random() < self.settings.canary and self.canary) or self.live
 
     def tally(self, number: int) -> Tally:
-        answered = [
-            c.troubled for c in self.workspace.conversations() if c.version == number and c.troubled is not None
-        ]
-        return Tally(len(latest := answered[: max(COMPARED, self.settings.canary_conversations)]), sum(latest))
+        since = self.workspace.release(number).made
+        answered = (
+            c for c in self.workspace.latest_conversations(since) if c.version == number and c.troubled is not None
+        )
+        latest = [bool(c.troubled) for c in islice(answered, max(COMPARED, self.settings.canary_conversations))]
+        return Tally(len(latest), sum(latest))
 
     def submit(self, weights: str | None, harness: str, gate: Gate, cycle: int | None = None) -> Release:
         with self.workspace.transaction():

@@ -19,6 +19,7 @@ CREATE TABLE IF NOT EXISTS records (
     kind TEXT, owner TEXT, number INTEGER, json TEXT, PRIMARY KEY (kind, owner, number)
 );
 CREATE INDEX IF NOT EXISTS transcripts ON records (json_extract(json, '$.transcript')) WHERE kind = 'Conversation';
+CREATE INDEX IF NOT EXISTS changes ON records (json_extract(json, '$.changed')) WHERE kind = 'Conversation';
 PRAGMA user_version = {FORMAT};
 """
 
@@ -77,13 +78,17 @@ class Workspace:
             raise NotFound("There is no such conversation.")
         return found[0]
 
-    def conversations(self) -> list[Conversation]:
-        """The latest first."""
-        return sorted((c for c in self.all(Conversation) if not c.purging), key=lambda c: -c.changed)
+    def conversations(self, since: float = 0) -> list[Conversation]:
+        return list(self.latest_conversations(since))
+
+    def latest_conversations(self, since: float = 0) -> Iterator[Conversation]:
+        """The latest first, and read only as far as they are asked for."""
+        return self._indexed(
+            "changes", "json_extract(json, '$.changed') > ? ORDER BY json_extract(json, '$.changed') DESC", since
+        )
 
     def with_transcript(self, transcript: str) -> list[Conversation]:
-        condition = "kind = 'Conversation' AND json_extract(json, '$.transcript') = ?"
-        return [found for found in self._select(Conversation, condition, transcript) if not found.purging]
+        return list(self._indexed("transcripts", "json_extract(json, '$.transcript') = ?", transcript))
 
     def turns(self, conversation: str) -> list[Turn]:
         return self._select(Turn, "owner = ?", conversation)
@@ -109,6 +114,11 @@ class Workspace:
     def _put(self, record: Stored | Memory, owner: str, number: int) -> None:
         row = (type(record).__name__, owner, number, record.model_dump_json())
         self._db.execute("INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?)", row)
+
+    def _indexed(self, index: str, condition: str, value: object) -> Iterator[Conversation]:
+        query = f"SELECT json FROM records INDEXED BY {index} WHERE kind = 'Conversation' AND {condition}"
+        found = (Conversation.model_validate_json(text) for (text,) in self._db.execute(query, (value,)))
+        return (conversation for conversation in found if not conversation.purging)
 
     def _select(self, kind: type[R], condition: str, *values: object) -> list[R]:
         query = f"SELECT json FROM records WHERE kind = ? AND {condition} ORDER BY owner, number"

@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rinr_core.agent.calls import format_call, parse_call
-from rinr_core.agent.history import ContextSettings, seen
+from rinr_core.agent.calls import format_call, parse_call, settled_words, text_before_call
+from rinr_core.agent.history import ContextSettings, make_room, seen
 from rinr_core.agent.loop import Limits, run_episode
+from rinr_core.models.protocols import Reply
 from rinr_core.records import Message
 from tests.support import Scripted
 from tests.talkative import COMPACTING, TOOLS, page
@@ -99,3 +100,41 @@ def test_roles_still_alternate_after_a_step_that_ran_out_of_time():
     for news in (OPENING, OPENING[1:]):
         asyncio.run(run_episode(chat, news, TOOLS, Limits(), 0.0, 0, COMPACTING, past))
     assert [m.role for m in seen(past, COMPACTING, TOOLS).messages] == ["system", *["user", "assistant"] * 2]
+
+
+def test_an_episode_that_fills_the_context_goes_on_with_its_old_turns_shortened_and_then_dropped():
+    context, calls = chars(OPENING) + 3 * len(page(1)), iter(range(60))
+
+    def script(messages, _):
+        if chars(messages) > context:
+            return Reply("", 0, "context")
+        return "Done" if (number := next(calls, None)) is None else f"page({number})"
+
+    policy = Scripted(script)
+    trajectory = asyncio.run(run_episode(policy.chat(), OPENING, TOOLS, Limits(max_turns=61), 0.0, 0))
+    assert (trajectory.reply, len(trajectory.messages)) == ("Done", 121) and trajectory.compactions
+    last = policy.seen[-1]
+    assert (last[:2], last[-1].text) == (OPENING, page(59)) and last[2].text != "page(0)"
+
+
+def test_a_request_that_is_too_long_by_itself_ends_the_episode():
+    trajectory, views = episode(["page(1)", Reply("", 0, "context")], ContextSettings())
+    assert (trajectory.stop, len(views)) == ("context", 2)
+
+
+@given(st.lists(st.tuples(st.integers(0, 900), st.sampled_from(["tool", "user"]), st.integers(0, 3000)), max_size=12))
+def test_making_room_halves_the_old_turns_each_time_and_keeps_the_ends_and_the_true_counts(sizes):
+    past = [OPENING, *([Message(role="assistant", text="a" * a), Message(role=r, text="b" * b)] for a, r, b in sizes)]
+    ends, cuts = (past[0], past[-1]), {f"[{size - 80} c" for a, _, b in sizes for size in (a, b)}
+    while (before := chars(m for exchange in past[1:-1] for m in exchange)) >= 0 and make_room(past, TOOLS):
+        old = [message for exchange in past[1:-1] for message in exchange]
+        assert chars(old) <= before / 2 and (past[0], past[-1]) == ends
+        assert all(any(cut in message.text for cut in cuts) for message in old if "cut" in message.text)
+    assert len(past) <= 2
+
+
+@given(st.lists(st.sampled_from(["Hi", " ", "\n", "page", "(1)", "f(", ")", "<python>", "pa", "."]), max_size=9))
+def test_words_that_have_been_streamed_are_never_taken_back(pieces):
+    reply, tools = "".join(pieces), ["page", "python"]
+    for end in range(len(reply)):
+        assert text_before_call(reply, tools).strip().startswith(settled_words(reply[:end], tools))

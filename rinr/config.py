@@ -12,6 +12,9 @@ from rinr.pass_at import EvalSettings
 from rinr.serving.settings import ServeSettings
 from rinr_core.agent.loop import Limits
 from rinr_core.agent.sandbox.protocol import SandboxSettings
+from rinr_core.agent.toolbox.catalogue import read_catalogue
+from rinr_core.agent.toolbox.offers import Toolbox
+from rinr_core.agent.toolbox.settings import ToolboxSettings
 from rinr_core.agent.tools import Tools
 from rinr_core.budgets import Budget
 from rinr_core.errors import BadInput
@@ -35,6 +38,7 @@ class Config(Record):
     cycles: int = Field(2, ge=0)
     tasks: TaskSettings = TaskSettings()
     tools: tuple[str, ...] = ()
+    toolbox: ToolboxSettings = ToolboxSettings()
     harness: Path | None = None
     model: ModelSettings = ModelSettings()
     vllm: VllmSettings = VllmSettings()
@@ -84,11 +88,25 @@ class Config(Record):
         named = own.url or own.model or (settings.url and settings.model)
         return Endpoint(role, settings, self.redact) if named else None
 
-    def grounds(self, tools: Tools) -> Grounds:
+    def toolbox_with(self, tools: Tools, live: bool = False) -> Toolbox | None:
+        if not self.toolbox.is_used:
+            return None
+        catalogue = read_catalogue(self.toolbox, self.sandbox)
+        catalogue.require_servers()
+        if catalogue.left_out and not catalogue.entries:
+            name, why = next(iter(catalogue.left_out.items()))
+            raise BadInput(f"The toolbox gives no tool. {name}: {why}. `rinr tools` lists all that is left out.")
+        return Toolbox(tools, catalogue, self.toolbox.in_prompt, live)
+
+    def grounds(self, tools: Tools, live: bool = False) -> Grounds:
+        """`live` is for conversations with a person: it adds the MCP tools that may have side effects."""
         judge = self.judge.over(self.endpoint)
         # An address alone is a mistake that the judge reports, unless it is there for the policy.
         named = judge.model or self.judge.url or (judge.url and not self.policy_is_remote)
         grounds = Grounds(tools, self.agent, self.sandbox, Judge(judge, self.redact) if named else None)
+        if toolbox := self.toolbox_with(tools, live):
+            sandbox = self.sandbox.showing(toolbox.catalogue.shown)
+            grounds = replace(grounds, tools=toolbox.replayable, sandbox=sandbox, toolbox=toolbox)
         # Enough to keep the policy's endpoint busy while other trials are with the judge.
         at_once = self.policy.over(self.endpoint).at_once + judge.at_once if self.policy_is_remote else 0
         return replace(grounds, at_once=max(grounds.at_once, at_once))

@@ -33,7 +33,8 @@ SAMPLE_LAB = "sample:lab"
 CHOICE_TOKENS = 16  # beyond the longest option
 # These may change when a run resumes: files count by their content, a role by its model, and machinery not at all.
 MACHINERY = ("vllm", "train.micro_batch_gb", "train.gradient_checkpointing", "train.max_sampler_gap", "train.report_to")
-MOVABLE = ("tasks.path", "tools", "harness", "splits.keep", "sandbox.at_once", "budget", "serve", *ROLES, *MACHINERY)
+CONTENTS = ("tasks.path", "tools", "toolbox", "harness")
+MOVABLE = (*CONTENTS, "splits.keep", "sandbox.at_once", "budget", "serve", *ROLES, *MACHINERY)
 FULL_TUNING_RATES = {"learning_rate": 5e-6, "warm_start_learning_rate": 2e-5}
 OPEN_TURN_TOKENS, THINKING_TURN_TOKENS, SANDBOX_TURNS = 1024, 4096, 12
 
@@ -77,7 +78,8 @@ def read_inputs(config: Config, out: Path | None = None, given: TaskSet | None =
         )
     tools = load_tools(config.tools)
     harness = load_harness(config.harness) if config.harness else Harness()
-    tasks = given or _read_tasks(config, tools)
+    toolbox = config.toolbox_with(tools)
+    tasks = given or _read_tasks(config, toolbox.replayable if toolbox else tools)
     splits = split(tasks.tasks, config.splits, config.seed, _earlier_splits(config, tasks), harness.quoted_requests())
     tasks = _usable(tasks, config.grounds(tools), config.tasks.path)
     splits = splits.only(tasks.tasks)
@@ -90,7 +92,7 @@ def read_inputs(config: Config, out: Path | None = None, given: TaskSet | None =
 
         model = find_model(config.model)
         config = _with_room(config, tasks, tools, THINKING_TURN_TOKENS if model.format.thinks else None)
-        config = _with_short_turns_for_choices(config, tasks, tools, model)
+        config = _with_short_turns_for_choices(config, tasks, toolbox.tools if toolbox else tools, model)
         config = _with_rates_for_full_tuning(config)
         _check_trackers(config.train.report_to)
     grounds = config.grounds(tools)
@@ -101,7 +103,8 @@ def read_inputs(config: Config, out: Path | None = None, given: TaskSet | None =
         "the shared data": [fingerprint(path) for path in config.sandbox.data.values()],
         "the tasks": digest([task.model_dump(exclude={"source"}) for task in tasks.tasks]),
         "the splits": digest(splits.assigned),
-        "the tools": [tool.version for tool in tools.values()],
+        "the tools": grounds.tool_versions,
+        **({"the number of tools in a prompt": toolbox.in_prompt} if toolbox else {}),
         "the harness": harness.id,
         "the model's files": model and model.fingerprint,
         "the model's chat format": model and model.format.id,

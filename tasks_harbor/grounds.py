@@ -14,6 +14,7 @@ from rinr_core.agent.history import ContextSettings
 from rinr_core.agent.loop import Limits
 from rinr_core.agent.sandbox.code_tools import CodeTool, Interpreters
 from rinr_core.agent.sandbox.protocol import SandboxSettings
+from rinr_core.agent.toolbox.offers import Toolbox
 from rinr_core.agent.tools import Tools
 from rinr_core.errors import Fault
 from rinr_core.harness import Harness
@@ -62,22 +63,38 @@ Agent = Callable[[Turn], Awaitable[Trajectory]]
 
 @dataclass(frozen=True)
 class Grounds:
-    tools: Tools = field(default_factory=dict)
+    tools: Tools = field(default_factory=dict)  # those that can be replayed without a sandbox
     limits: Limits = field(default_factory=Limits)
     sandbox: SandboxSettings = field(default_factory=SandboxSettings)
     judge: Judge | None = None
     at_once: int = 128  # episodes; where tasks have sandboxes, `sandbox.at_once` counts instead
+    toolbox: Toolbox | None = None  # it holds `tools` too
+
+    @property
+    def tool_versions(self) -> list[str]:
+        """Of those that are not in a prompt too, since the agent can call them."""
+        return [tool.version for tool in (self.toolbox.tools if self.toolbox else self.tools).values()]
 
     def is_sandboxed(self, task: Task) -> bool:
-        return self.sandbox.always or works_on_files(task) or bool(task.package)
+        always = self.sandbox.always or bool(self.toolbox and self.toolbox.needs_sandbox)
+        return always or works_on_files(task) or bool(task.package)
 
     def tools_for(self, task: Task, interpreters: Interpreters | None = None) -> Tools:
-        if not self.is_sandboxed(task):
-            return self.tools
-        return {**self.tools, **{name: CodeTool(name, self.sandbox, interpreters) for name in self.sandbox.tools}}
+        code = self._code_tools(interpreters) if self.is_sandboxed(task) else {}
+        if self.toolbox:
+            # A foreign task's environment may be a container, which has none of this machine's modules.
+            is_foreign = task.package and foreign.is_foreign(task)
+            return self.toolbox.offer([task.request], code, interpreters, modules=not is_foreign)
+        return {**self.tools, **code} if code else self.tools
 
     def all_tools(self, tasks: Iterable[Task]) -> Tools:
-        return next((self.tools_for(task) for task in tasks if self.is_sandboxed(task)), self.tools)
+        """From a large toolbox, those that these tasks get most often."""
+        tasks = list(tasks)
+        code = self._code_tools(None) if any(map(self.is_sandboxed, tasks)) else {}
+        return self.toolbox.offer((task.request for task in tasks), code) if self.toolbox else {**self.tools, **code}
+
+    def _code_tools(self, interpreters: Interpreters | None) -> Tools:
+        return {name: CodeTool(name, self.sandbox, interpreters) for name in self.sandbox.tools}
 
     def opening(self, harness: Harness, task: Task) -> tuple[Message, ...]:
         return (*opening(harness, self.tools_for(task), task.request, wants_short_answer(task)), *task.continued)
@@ -95,7 +112,7 @@ class Grounds:
 
     def obstacle(self, task: Task) -> str | None:
         """Why a task cannot be tried here. Raises BadInput if it runs code and there is no sandbox at all."""
-        if not tools_needed(task) <= self.tools_for(task).keys():
+        if any(name not in self.tools_for(task) for name in tools_needed(task)):
             return "it needs a tool that the `tools` setting does not provide"
         return self.obstacle_to_grading(task)
 
@@ -126,7 +143,7 @@ class Grounds:
 
     async def attempt(self, task: Task, agent: Agent) -> tuple[Trajectory, Grade]:
         if not self.is_sandboxed(task):
-            trajectory = await agent(Turn(task.request, self.tools))
+            trajectory = await agent(Turn(task.request, self.tools_for(task)))
             return trajectory, await grade_fully(task, attempt_of(trajectory), {}, self.judge)
         try:
             if task.package and foreign.is_foreign(task):

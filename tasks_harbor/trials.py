@@ -70,7 +70,7 @@ class TrialRunner:
         harnesses = [harness] * len(tasks) if isinstance(harness, Harness) else harness
         seeds = seeds if seeds and temperature else [0] * len(tasks)  # a greedy run is the same under any seed
         grounds = self.grounds
-        setting = digest(policy.id, [tool.version for tool in grounds.tools.values()], grounds.limits, temperature)
+        setting = digest(policy.id, grounds.tool_versions, grounds.limits, temperature)
         keys: list[str] = []
         rollouts: dict[str, _Rollout] = {}
         for task, seed, its_harness in zip(tasks, seeds, harnesses, strict=True):

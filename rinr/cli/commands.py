@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from rinr.cli import judge, skills, tasks
+from rinr.cli import judge, skills, tasks, tools
 from rinr.cli.options import AsJson, Settings, group
 from rinr.cli.terminal import progress, say, say_skipped
 from rinr_core.errors import BadInput
@@ -20,6 +20,7 @@ app = group("Improve an agent's harness and its weights in turn, with honest evi
 app.add_typer(tasks.app, name="tasks")
 app.add_typer(skills.app, name="skills")
 app.add_typer(judge.app, name="judge")
+app.command()(tools.tools)
 
 # The stages are the whole loop with parts switched off.
 LOOPS: dict[str, tuple[str, dict[str, int]]] = {

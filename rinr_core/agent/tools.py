@@ -59,6 +59,15 @@ def pure_tool(function: F) -> F:
     return function
 
 
+def summary_of(description: str) -> str:
+    return " ".join(description.split("\n\n")[0].split())
+
+
+def usage_of(name: str, parameters: Iterable[str], description: str) -> str:
+    summary = summary_of(description)
+    return f"{name}({', '.join(parameters)})" + (f": {summary}" if summary else "")
+
+
 class _Untitled(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: object) -> bool:
         return False  # it would only repeat the name, in every prompt
@@ -79,9 +88,8 @@ class FunctionTool:
 
         self.description = inspect.getdoc(function) or ""
         self.parameters = _schema_of(parameters)
-        summary = " ".join(self.description.split("\n\n")[0].split())
         self.name = function.__name__
-        self.usage = f"{self.name}({', '.join(parameters)})" + (f": {summary}" if summary else "")
+        self.usage = usage_of(self.name, parameters, self.description)
         source = Path(inspect.getfile(inspect.unwrap(function))).read_bytes().hex()
         self.version = digest(self.usage, self.description, self.parameters, source)
         self.choices = tuple(map(str, get_args(returns))) if get_origin(returns) is Literal else ()

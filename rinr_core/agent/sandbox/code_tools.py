@@ -89,19 +89,21 @@ class Interpreters:
         self._sandbox, self._folder, self._variables = sandbox, folder, variables or {}
         self._running: set[str] = set()
 
-    async def run(self, language: str, code: str, seconds: float) -> str:
+    async def run(self, language: str, code: str, seconds: float, executable: str | None = None) -> str:
+        """Another `executable` gives an interpreter of its own, whose variables the agent's code does not share."""
         _, program, source = LANGUAGES[language]
+        name, program = (digest(executable), quote(executable)) if executable else (language, program)
         start = within(self._folder, self._variables, START.format(source=quote(source), program=program))
         call = CALL.format(code=quote(code.replace("\0", "")), limit=MAX_OUTPUT)
-        script = call if language in self._running else start + call
-        ran = await self._sandbox.run(f"d={STATE}/{language}\n{script}", seconds)
-        self._running.add(language)
+        script = call if name in self._running else start + call
+        ran = await self._sandbox.run(f"d={STATE}/{name}\n{script}", seconds)
+        self._running.add(name)
         if ran.status is None:
             await self.stop()
             raise ToolError(f"the code was stopped because {ran.output}. Files are kept; variables are lost.")
         output = clean_text(ran.output).strip()
         if ran.status:
-            self._running.remove(language)
+            self._running.remove(name)
             return f"{output}\n[the interpreter ended; variables are lost]".strip()
         return output or "[no output]"
 

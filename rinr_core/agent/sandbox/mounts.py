@@ -30,8 +30,9 @@ def prepared(folder: Path, settings: SandboxSettings, network: bool) -> list[str
         os.chown(folder / name, user, -1)
         words += ["--ro-bind" if name == "script" else "--bind", str(folder / name), f"{CONTROL}/{name}"]
     etc = [f"/etc/{name}" for name in ETC + ETC_FOR_NETWORK * network]
-    shown = {path: path for path in (*SYSTEM, *etc, *_python_folders()) if Path(path).exists()}
-    for inside, outside in (shown | {f"{DATA}/{name}": str(path) for name, path in settings.data.items()}).items():
+    python = python_folders(sys.executable, sys.prefix, sys.base_prefix)
+    shown = {path: path for path in (*SYSTEM, *etc, *python) if Path(path).exists()}
+    for inside, outside in (shown | settings.mounts).items():
         own |= set(map(str, Path(inside).parents))
         words += ["--ro-bind", outside, inside]
     for name in sorted(own):
@@ -51,10 +52,10 @@ def prepared(folder: Path, settings: SandboxSettings, network: bool) -> list[str
 
 
 @cache
-def _python_folders() -> list[str]:
-    """rinr's own Python and its packages. Not whole prefixes: a virtual environment may be a project's folder."""
-    prefixes = {Path(sys.prefix), Path(sys.base_prefix), Path(sys.executable).resolve().parent.parent}
-    if (link := Path(sys.executable).with_name("python")).is_symlink():
-        prefixes.add((link.parent / link.readlink()).parent.parent)
-    folders = [prefix / name for prefix in prefixes for name in ("bin", "lib", "lib64", "pyvenv.cfg")]
-    return sorted(str(folder) for folder in folders if not any(map(folder.is_relative_to, SYSTEM)))
+def python_folders(executable: str, *prefixes: str) -> list[str]:
+    """A Python and its packages. Not whole prefixes: a virtual environment may be a project's folder."""
+    homes = {*map(Path, prefixes), Path(executable).resolve().parent.parent}
+    if (link := Path(executable).with_name("python")).is_symlink():
+        homes.add((link.parent / link.readlink()).parent.parent)
+    folders = [home / name for home in homes for name in ("bin", "lib", "lib64", "pyvenv.cfg")]
+    return sorted(str(folder) for folder in folders if folder.exists() and not any(map(folder.is_relative_to, SYSTEM)))

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 from shlex import quote
-from typing import Literal, NamedTuple, Protocol
+from typing import Literal, NamedTuple, Protocol, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, PrivateAttr, field_validator
 
 from rinr_core.files import digest
 from rinr_core.records import Asset
@@ -29,6 +29,17 @@ class SandboxSettings(Record):
     disk_mb: int = Field(2048, gt=0)
     processes: int = Field(128, ge=8)
     at_once: int = Field(16, gt=0)
+    _shown: Mapping[str, str] = PrivateAttr(default_factory=dict)
+
+    @property
+    def mounts(self) -> dict[str, str]:
+        """What is read-only at each path inside, besides the system."""
+        return {**self._shown, **{f"{DATA}/{name}": str(path) for name, path in self.data.items()}}
+
+    def showing(self, paths: Mapping[str, str]) -> Self:
+        settings = self.model_copy()
+        settings._shown = paths
+        return settings
 
     @field_validator("data")
     @classmethod

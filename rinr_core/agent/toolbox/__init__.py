@@ -1,0 +1,1 @@
+"""Tools from any Python module or MCP server, and which of them a request gets."""

@@ -24,16 +24,16 @@ from rinr.config import load_config
 from rinr_core.agent.calls import parse_call
 from rinr_core.agent.context import call_instructions
 from rinr_core.agent.sandbox.code_tools import Interpreters
-from rinr_core.agent.tools import ToolError
 from rinr_core.records import Task
 from tasks_harbor.environments import opened
 from tasks_harbor.grounds import OWN
 
-# Biomni declares none of its scientific libraries, and without pandas no tool imports. These are the common, light ones.
+# Biomni declares none of its scientific libraries, and without pandas no tool imports. These are common and light.
 PACKAGES = """biomni==0.0.8 numpy pandas scipy matplotlib biopython scikit-learn scikit-image statsmodels networkx
 opencv-python-headless tqdm beautifulsoup4 PyPDF2 googlesearch-python"""
 SIGNS = {
-    "network_or_llm": r"\b(requests|urllib\.request|Entrez|NCBIWWW|PDBList|get_llm|anthropic|arxiv|scholarly|pymed|search\()",
+    "network_or_llm": r"(?m)^search\(|\b(requests|urllib\.request|Entrez|NCBIWWW|PDBList|arxiv|scholarly|pymed"
+    r"|get_llm|anthropic)\b",
     "other_program": r"\b(subprocess|os\.system|\w+Commandline)\b",
     "data_lake": r"data_lake|schema_db",
 }
@@ -58,7 +58,7 @@ def python_with_biomni():
 
 
 def catalogue(folder):
-    """Each tool that Biomni describes, with its code and that of the functions and classes which it uses in its file."""
+    """Each tool that Biomni describes, with its code and that of all which it uses in its file."""
     tools = {}
     for listing in sorted((folder / "tool_description").glob("*.py")):
         nodes = ast.parse((folder / listing.name).read_text()).body
@@ -94,17 +94,14 @@ async def offline(grounds, python, loaded):
             return known[statement].endswith("fine")
 
         reasons = Counter([await obstacle(parts, imports) for parts in loaded.values()])
-        tools, right = grounds.tools_for(Task(id="", instruction="", rubric=()), interpreters), 0
+        tools, right = grounds.tools_for(Task(id="", instruction="", rubric=()), interpreters), []
         for text, expected in CALLS.items():
             name, *arguments = parse_call(text)
-            try:
-                result = await tools[name].run(tools[name].bind(*arguments))
-            except ToolError as error:
-                result = f"Error: {error}"
-            right += expected in result
-            print(f"{text} -> {result[:300]!r}", file=sys.stderr)
+            right.append(expected in (result := await tools[name].run(tools[name].bind(*arguments))))
+            if not right[-1]:
+                print(f"{text} lacks {expected}: ...{result[-200:]}", file=sys.stderr)
     needs = {f"needs_{reason}": reasons[reason] for reason in (*SIGNS, "missing_library")}
-    return {"offline": reasons[None], **needs, "called": len(CALLS), "called_right": right}
+    return {"offline": reasons[None], **needs, "called": len(CALLS), "called_right": sum(right)}
 
 
 def relevance(grounds, tokenizer):

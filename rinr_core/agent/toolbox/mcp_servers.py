@@ -59,14 +59,17 @@ class McpServer:
 
     def close(self) -> None:
         async def closed() -> None:
+            if self._session and not self._session.done():  # it is still starting, and may never answer
+                for holder in self._holders:
+                    holder.cancel()
             self._drop(self._session)
-            await asyncio.gather(*self._holders)
+            await asyncio.gather(*self._holders, return_exceptions=True)
 
         if self._holders:
             in_background(closed()).result()
 
     async def _listed(self, client: Client) -> list[types.Tool]:
-        tools, cursor = {}, None
+        tools, cursor = dict[str, types.Tool](), None
         try:
             async with asyncio.timeout(START_SECONDS):
                 for _ in range(MOST_PAGES):

@@ -5,12 +5,12 @@ import subprocess
 import sys
 from functools import partial
 from importlib.resources import files
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from rinr_core.agent.sandbox import bubblewrap
 from rinr_core.agent.sandbox.code_tools import Interpreters
-from rinr_core.agent.sandbox.mounts import python_folders
+from rinr_core.agent.sandbox.mounts import SYSTEM, python_folders
 from rinr_core.agent.sandbox.protocol import SandboxSettings
 from rinr_core.agent.toolbox.described import Entry
 from rinr_core.agent.toolbox.inside import DONE, FAILED
@@ -19,14 +19,15 @@ from rinr_core.agent.tools import ToolError
 from rinr_core.errors import BadInput
 
 INSIDE = files("rinr_core.agent.toolbox").joinpath("inside.py").read_text(encoding="utf-8")
-SHOWN_AT = PurePosixPath("/toolbox")
+SHOWN_AT = "/toolbox"
 # Finding a top-level name imports nothing. The current folder goes last, so that it hides no installed package.
 LOCATE = """
 import sys
 sys.path.append(sys.path.pop(0))
-import importlib.util, json
+import importlib.util, json, os
 specs = {name: importlib.util.find_spec(name) for name in sys.argv[1:]}
 places = {name: [*(spec.submodule_search_locations or ()), spec.origin][0] for name, spec in specs.items() if spec}
+places = {name: os.path.abspath(place) for name, place in places.items() if place and os.path.exists(place)}
 print(json.dumps([sys.executable, sys.prefix, sys.base_prefix, places]))
 """
 
@@ -43,16 +44,20 @@ class Modules:
         self._folders: list[str] = []
         self._roots: dict[str, tuple[str, str | None]] = {}  # the name to import each source by, and its place inside
         for number, source in enumerate(settings.modules):
-            is_file = source.endswith(".py")
-            place = Path(source).expanduser() if is_file else Path(places.get(source.partition(".")[0]) or "\0")
-            if is_file and not place.is_file():
-                raise BadInput(f"toolbox.modules: there is no file {source}.")
-            inside = str(place) if place.exists() else None
-            if inside and (is_file or not any(map(place.is_relative_to, (*self.shown, "/usr")))):
-                # It alone: the folder around it may hold keys, or the tasks' references.
-                self.shown[inside := str(SHOWN_AT / str(number) / place.name)] = str(place.resolve())
-                self._folders += [] if is_file else [str(SHOWN_AT / str(number))]
-            self._roots[source] = (inside if is_file and inside else source, inside)
+            # A file or package is shown alone: the folder around it may hold keys, or the tasks' references.
+            folder = f"{SHOWN_AT}/{number}"
+            if source.endswith(".py"):
+                if not (file := Path(source).expanduser()).is_file():
+                    raise BadInput(f"toolbox.modules: there is no file {source}.")
+                self.shown[inside := f"{folder}/{file.name}"] = str(file.resolve())
+                self._roots[source] = inside, inside
+                continue
+            place = places.get(source.partition(".")[0])
+            if place and not any(map(Path(place).is_relative_to, (*self.shown, *SYSTEM))):
+                outside, place = Path(place).resolve(), f"{folder}/{Path(place).name}"
+                self.shown[place] = str(outside)
+                self._folders.append(folder)
+            self._roots[source] = source, place
 
     async def read(self, sandbox: SandboxSettings) -> tuple[list[Entry], dict[str, str]]:
         """Their tools, and why each other function or module gives none."""
@@ -95,7 +100,7 @@ class Modules:
         return result or printed.strip() or "[no output]"
 
 
-def _located(settings: ToolboxSettings) -> tuple[str, str, str, dict[str, str | None]]:
+def _located(settings: ToolboxSettings) -> tuple[str, str, str, dict[str, str]]:
     python = settings.python.expanduser().absolute() if settings.python else sys.executable
     names = {source.partition(".")[0] for source in settings.modules if not source.endswith(".py")}
     try:

@@ -66,7 +66,10 @@ class Answering:
         """With as much of a reply in the making as is sure to be no call."""
         if self.turn.status != "running" or not self._draft:
             return self.turn
-        return self.turn.model_copy(update={"answer": settled_words(self._draft, self._tools)})
+        may_hold_a_call = self._tools and not self.agent.models.calls_natively
+        return self.turn.model_copy(
+            update={"answer": settled_words(self._draft, self._tools) if may_hold_a_call else self._draft}
+        )
 
     async def changes(self) -> AsyncIterator[Turn]:
         """The turn whenever it has changed, up to its end. A slow reader skips some."""

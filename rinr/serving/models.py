@@ -27,6 +27,7 @@ class Reader(Protocol):
 
 class Models(Protocol):
     may_see: bool  # images
+    calls_natively: bool
 
     def chat(self, weights: Path | None, listener: Listener | None = None) -> tuple[Chat, Reader]: ...
 
@@ -36,7 +37,8 @@ def models_of(config: Config, tools: Tools, logs: Path) -> Iterator[Models]:
     if config.policy_is_remote:
         endpoint = config.endpoint_of("policy")
         assert endpoint
-        yield RemoteModels(endpoint_policy(endpoint, config.model.tool_calls, tools))
+        policy = endpoint_policy(endpoint, config.model.tool_calls, tools)
+        yield RemoteModels(policy, policy.native)
         return
     from rinr.engines import vllm_engine  # these import torch
     from rinr_core.models.loading import find_model
@@ -49,12 +51,13 @@ def models_of(config: Config, tools: Tools, logs: Path) -> Iterator[Models]:
             stack.enter_context(vllm_engine(config.vllm, source, logs)) if with_vllm else LocalEngine(source)
         )
         stack.callback((shared := SharedEngine(engine)).close)
-        yield LocalModels(source, shared)
+        yield LocalModels(source, shared, source.format.is_native)
 
 
 @dataclass
 class RemoteModels:
     policy: EndpointPolicy
+    calls_natively: bool
     may_see: bool = True
 
     def chat(self, weights: Path | None, listener: Listener | None = None) -> tuple[Chat, Reader]:
@@ -65,6 +68,7 @@ class RemoteModels:
 class LocalModels:
     source: "ModelSource"
     engine: "SharedEngine"
+    calls_natively: bool
     may_see: bool = False
 
     def chat(self, weights: Path | None, listener: Listener | None = None) -> tuple[Chat, Reader]:

@@ -86,7 +86,7 @@ def service_of(run: Path, config: Config, learn: bool) -> Iterator[Service]:
             raise BadInput(f"{run} is being served already.") from error
         releases, settings, tools = Releases(workspace, config.serve), config.serve, load_tools(config.tools)
         tasks = [read_package(folder) for folder in packages_in(workspace.run.tasks)[:SAMPLED_TASKS]]
-        grounds = config.grounds(tools)
+        grounds = config.grounds(tools, live=True)
         # A run's limits may be just enough for its own tasks.
         room = {
             name: max(getattr(config.agent, name), getattr(settings, name)) for name in ("max_turns", "max_turn_tokens")

@@ -2,11 +2,11 @@
 
 import json
 import re
-from collections.abc import Collection, Container, Iterable
+from collections.abc import Container, Iterable
 from typing import Any, NamedTuple
 
 CALL = re.compile(r"^[ \t]*([A-Za-z_]\w*)\((.*)\)[ \t]*$", re.MULTILINE)
-CALL_START = re.compile(r"[ \t]*[A-Za-z_]\w*\(")
+CALL_START = re.compile(r"[ \t]*(<\w*|[A-Za-z_]\w*(\(.*)?)")
 # Code goes between tags, not in a fence: a final answer often shows fenced code that is not to be run.
 CODE = re.compile(r"^[ \t]*<(python|bash|r)>\n?(.*?)(?:</\1>|\Z)", re.MULTILINE | re.DOTALL)
 KEYWORD = re.compile(r"\s*(?:([A-Za-z_]\w*)\s*=\s*)?")
@@ -50,14 +50,10 @@ def text_before_call(reply: str, tools: Container[str]) -> str:
     return reply[: match.start()] if (match := _first_call(reply, tools)) else reply
 
 
-def settled_words(draft: str, tools: Collection[str]) -> str:
+def settled_words(draft: str, tools: Container[str]) -> str:
     """Of a reply that is still growing, what comes before any call, and before a line that may become one."""
-    if not tools:
-        return draft
     words, _, line = text_before_call(draft, tools).rpartition("\n")
-    starts = (start for name in tools for start in (f"{name}(", f"<{name}>"))
-    may_be_a_call = CALL_START.match(line) or any(start.startswith(line.lstrip()) for start in starts)
-    return (words if may_be_a_call else f"{words}\n{line}").strip()
+    return (words if CALL_START.fullmatch(line) else f"{words}\n{line}").strip()
 
 
 def format_call(tool: str, positional: Iterable[Any], named: dict[str, Any]) -> str:

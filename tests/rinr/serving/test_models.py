@@ -2,21 +2,16 @@
 
 import asyncio
 
-import torch
-
 from rinr.config import load_config
 from rinr.serving.models import models_of
 from rinr_core.models.protocols import Sampling
 from rinr_core.records import Message
+from tests.models import save_random_adapter
 
 
 def test_each_conversation_gets_its_own_weights_and_hears_its_own_reply(tiny, tmp_path):
     with models_of(load_config(None, {"model.name": str(tiny), "model.dtype": "float32"}), {}, tmp_path) as models:
-        network = models.source.load(None)
-        for name, weight in network.named_parameters():
-            if "lora_B" in name:
-                torch.nn.init.normal_(weight)
-        network.save_pretrained(adapter := tmp_path / "adapter")
+        save_random_adapter(models.source, adapter := tmp_path / "adapter")
 
         async def reply(number, weights):
             chat, _ = models.chat(weights, (heard := []).append)

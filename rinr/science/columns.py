@@ -28,21 +28,22 @@ def numbers_among(cells: Iterable[str]) -> dict[str, float]:
     return {cell: float(cell.replace(",", ".").replace("\u2212", "-")) for cell in numbers}
 
 
-def describe_columns(header: Sequence[str], rows: Sequence[Sequence[str]], chars: int) -> str:
-    """A line for each column, or as many lines as leave room for the other columns' names."""
-    names = [one_line(name, NAME_CHARS) or f"(column {at}, unnamed)" for at, name in enumerate(header, 1)]
-    lines: list[str] = []
-    for at, name in enumerate(names):
-        line = f"- {name}: {_described(Counter(row[at].strip() for row in rows))}"
-        reserved = min(len(_rest(names[at + 1 :])), chars // 2)
-        if len("\n".join([*lines, line])) + 1 + reserved > chars:
-            return cut("\n".join([*lines, _rest(names[at:])]), chars)
-        lines.append(line)
-    return "\n".join(lines)
+def describe(header: Sequence[str], rows: Sequence[Sequence[str]], total: int, remark: str, chars: int) -> str:
+    """The size of a table that starts with `rows`, and a line for as many columns as leave room to name the others."""
+    used = [at for at, name in enumerate(header) if name or any(row[at].strip() for row in rows)]  # not the margins
+    names = [one_line(header[at], NAME_CHARS) or f"(column {at + 1}, unnamed)" for at in used]
+    text = f"A table of {counted(total, 'row')} and {counted(len(used), 'column')}. {remark}".strip()
+    text += f" In the first {counted(len(rows), 'row')}:" * (len(rows) < total)
+    for done, at in enumerate(used):
+        line = f"\n- {names[done]}: {_described(Counter(row[at].strip() for row in rows))}"
+        if len(text + line) + min(len(_rest(names[done + 1 :])), chars // 2) > chars:
+            return cut(text + _rest(names[done:]), chars)
+        text += line
+    return text
 
 
 def _rest(names: Sequence[str]) -> str:
-    return f"and {len(names):,} more: {', '.join(names)}" * bool(names)
+    return f"\nand {len(names):,} more: {', '.join(names)}" * bool(names)
 
 
 def _described(cells: Counter[str]) -> str:

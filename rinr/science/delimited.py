@@ -16,6 +16,7 @@ from rinr_core.tables import HEADER_CHARS, HEADER_WITHIN, MAX_CELL_CHARS
 
 SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars"}  # a tie goes to the rarer in text
 ROWS_SNIFFED = 200
+NO_ROW = ("sep=", "```")  # Excel's hint, and a chat's fence
 
 
 class Layout(NamedTuple):
@@ -36,8 +37,8 @@ class Layout(NamedTuple):
 
 class _Row(NamedTuple):
     cells: list[str]
-    start: int
-    end: int  # lines
+    start: int  # the lines before it
+    end: int
 
     @property
     def filled(self) -> list[int]:
@@ -69,7 +70,7 @@ def read_table(
 def _first_rows(text: str, separator: str) -> list[_Row]:
     reader, rows, start = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True), [], 0
     for cells in islice(reader, ROWS_SNIFFED):
-        if "".join(cells).strip() and cells[0].lower() != "sep=":  # Excel's hint
+        if "".join(cells).strip() and not cells[0].startswith(NO_ROW):
             rows.append(_Row(cells, start, reader.line_num))
         start = reader.line_num
     return rows
@@ -79,7 +80,8 @@ def _agreement(rows: list[_Row]) -> int:
     """How many rows a separator splits into one number of cells, if it splits most rows from some title on."""
     widths = [len(row.cells) for row in rows]
     split = [width for width in widths if width > 1]
-    if not split or 2 * len(split) <= len(widths) - min(widths.index(split[0]), HEADER_WITHIN):
+    title = min(widths.index(split[0]), HEADER_WITHIN) if len(split) > 1 else 0
+    if 2 * len(split) <= len(widths) - title:
         return 0
     return max(map(split.count, set(split)))
 
@@ -97,10 +99,9 @@ def _layout(rows: list[_Row], separator: str) -> Layout:
             first, added = above, [""]  # R writes no name over the rows' names
         elif len(above.filled) > 1:
             first = above  # a header after all, with a column unnamed or with rows that are too wide
-    if first.numbers == len(first.cells):
+    if first.numbers == first.filled[-1] + 1:
         return Layout(separator, [""] * len(first.cells), first.start, first.start)
-    width = max(row.filled[-1] + 1 for row in rows if row.start >= first.start)  # without a spreadsheet's padding
-    return Layout(separator, [cell.strip() for cell in added + first.cells][:width], first.start, first.end)
+    return Layout(separator, [cell.strip() for cell in added + first.cells], first.start, first.end)
 
 
 def _rows(lines: Iterator[str], layout: Layout, where: object) -> Iterator[list[str]]:
@@ -115,7 +116,7 @@ def _rows(lines: Iterator[str], layout: Layout, where: object) -> Iterator[list[
                         f"Name every column, and put quotes around cells that hold {layout.separator!r}."
                     )
                 cells = (cells + [""] * width)[:width]
-            if any(map(str.strip, cells)) and cells != layout.header:
+            if any(map(str.strip, cells)) and cells != layout.header and not cells[0].startswith(NO_ROW):
                 yield cells
             line = layout.skipped + reader.line_num + 1
     except csv.Error as error:

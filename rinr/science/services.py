@@ -23,7 +23,7 @@ Reply = dict[str, Any]
 
 
 class _NoRedirects(HTTPRedirectHandler):
-    def redirect_request(self, *_: object) -> None:  # type: ignore[override]
+    def redirect_request(self, *_: object) -> None:
         return None  # it would take the query to an address that the user did not enable
 
 

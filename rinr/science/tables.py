@@ -3,30 +3,30 @@
 import io
 from statistics import fmean, stdev
 
-from rinr.science.brevity import counted, cut, some
-from rinr.science.columns import NO_VALUE, describe_columns, numbers_among
-from rinr.science.delimited import read_table
+from rinr.science.brevity import cut, some
+from rinr.science.columns import NO_VALUE, describe, numbers_among
+from rinr.science.delimited import Layout, read_table
 from rinr.science.statistics import MAX_MAGNITUDE, figure
 from rinr_core.agent.tools import ToolError, pure_tool
 from rinr_core.files import clean_text
 from rinr_core.tables import column_name
 
-MAX_CHARS, MAX_COLUMNS, MAX_GROUPS, DESCRIPTION_CHARS = 200_000, 200, 100, 3000
+MAX_CHARS, MAX_LINES, MAX_COLUMNS, MAX_GROUPS = 200_000, 10_000, 200, 100
+DESCRIPTION_CHARS = 3000
 
 
 @pure_tool
 def describe_table(csv_text: str) -> str:
     """the rows, columns, ranges and missing cells of a table"""
-    header, rows = _table(csv_text)
-    size = f"{counted(len(rows), 'row')}, {counted(len(header), 'column')}"
-    return f"{size}\n{describe_columns(header, rows, DESCRIPTION_CHARS)}"
+    layout, rows = _table(csv_text)
+    return describe(layout.header, rows, len(rows), layout.remark, DESCRIPTION_CHARS)
 
 
 @pure_tool
 def group_means(csv_text: str, group: str, value: str) -> str:
     """the mean of a table's value column for each entry of its group column"""
-    header, rows = _table(csv_text)
-    labels, cells = (_column(header, rows, name) for name in (group, value))
+    layout, rows = _table(csv_text)
+    labels, cells = (_column(layout.header, rows, name) for name in (group, value))
     numbers = {cell: number for cell, number in numbers_among(cells).items() if abs(number) <= MAX_MAGNITUDE}
     groups: dict[str, list[str]] = {}
     for row, (label, cell) in enumerate(zip(labels, cells, strict=True), 1):
@@ -45,15 +45,16 @@ def group_means(csv_text: str, group: str, value: str) -> str:
     return "\n".join(lines)
 
 
-def _table(text: str) -> tuple[list[str], list[list[str]]]:
-    if len(text) > MAX_CHARS:
-        raise ToolError(f"the table has {len(text):,} characters, and the limit is {MAX_CHARS:,}")
-    layout, rows = read_table(io.StringIO(clean_text(text.removeprefix("\ufeff"))), "the table")
+def _table(text: str) -> tuple[Layout, list[list[str]]]:
+    text = clean_text(text.removeprefix("\ufeff"))
+    if len(text) > MAX_CHARS or text.count("\n") > MAX_LINES:
+        raise ToolError(f"a table has at most {MAX_CHARS:,} characters and {MAX_LINES:,} lines")
+    layout, rows = read_table(io.StringIO(text), "the table")
     if len(layout.header) > MAX_COLUMNS:
         raise ToolError(f"the table has {len(layout.header):,} columns, and the limit is {MAX_COLUMNS}")
     if not (body := list(rows)):
         raise ToolError("give the table's text, with a header line and a line for each row; this tool opens no files")
-    return layout.header, body
+    return layout, body
 
 
 def _column(header: list[str], rows: list[list[str]], name: str) -> list[str]:

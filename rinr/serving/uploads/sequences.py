@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from string import ascii_uppercase
+from typing import TextIO
 
 from rinr.science.brevity import counted, one_line, some
 from rinr.science.sequences import NUCLEOTIDES
@@ -19,17 +20,15 @@ def fasta(path: Path, _: Path) -> str:
     from Bio.SeqIO.FastaIO import SimpleFastaParser
 
     with open_text(path) as file:
-        return _described(path, "FASTA", SimpleFastaParser(line for line in file if not line.startswith(";")))
+        _skip_to_record(path, file, ">")
+        return _described(path, "FASTA", SimpleFastaParser(file))
 
 
 def fastq(path: Path, _: Path) -> str:
     from Bio.SeqIO.QualityIO import FastqGeneralIterator
 
     with open_text(path) as file:
-        blank_lines = next((at for at, line in enumerate(file) if line.strip()), 0)
-        file.seek(0)
-        for _line in range(blank_lines):
-            file.readline()
+        _skip_to_record(path, file, "@")
         return _described(path, "FASTQ", (record[:2] for record in FastqGeneralIterator(file)))
 
 
@@ -48,6 +47,16 @@ def genbank(path: Path, _: Path) -> str:
     summary = _described(path, "GenBank", records())
     kinds = [f"{count:,} {kind}" for kind, count in features.most_common()]
     return f"{summary}\nFeatures: {some(kinds, 10) or 'none'}."
+
+
+def _skip_to_record(path: Path, file: TextIO, mark: str) -> None:
+    """Biopython stops at a blank line above FASTQ, and drops without a word any sequence above FASTA's first header."""
+    start, number = file.tell(), 1
+    while (line := file.readline()) and not line.startswith(mark):
+        if line.strip() and not line.startswith((";", "#")):
+            raise BadInput(f"{path}, line {number}: expected a record's first line, which starts with {mark}.")
+        start, number = file.tell(), number + 1
+    file.seek(start)
 
 
 def _described(path: Path, form: str, records: Iterable[tuple[str, str]]) -> str:

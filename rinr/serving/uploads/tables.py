@@ -10,13 +10,13 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from rinr.science.brevity import counted, cut, some
-from rinr.science.columns import describe_columns
+from rinr.science.brevity import cut, some
+from rinr.science.columns import describe
 from rinr.science.delimited import read_table
 from rinr.serving.uploads.examined import SUMMARY_CHARS
 from rinr.serving.uploads.opening import open_text, suffix_of
 from rinr_core.errors import BadInput
-from rinr_core.files import json_lines
+from rinr_core.files import json_lines, new_file
 from rinr_core.tables import AS_WRITTEN, HEADER_CHARS
 
 DELIMITED = (".csv", ".tsv", ".tab")
@@ -94,7 +94,7 @@ def jsonl(path: Path, _: Path) -> str:
     names: dict[str, None] = {}
     first: list[dict[str, object]] = []
     total = 0
-    for line, value in json_lines(path, **AS_WRITTEN):
+    for line, value in json_lines(path, parse_constant=str, **AS_WRITTEN):
         if not isinstance(value, dict):
             raise BadInput(f"{path}, line {line}: expected an object with named fields.")
         names.update(dict.fromkeys(value))
@@ -105,31 +105,33 @@ def jsonl(path: Path, _: Path) -> str:
 
 
 def workbook(path: Path, folder: Path) -> str:
-    """Each sheet that has cells becomes a CSV file, and the first is described."""
+    """Each sheet with values becomes a CSV file. The largest is described, as the first is often a note."""
     from openpyxl import load_workbook
 
-    sheets: dict[str, Path] = {}
+    copies: dict[str, Path] = {}
     with path.open("rb") as file, closing(load_workbook(file, read_only=True, data_only=True)) as book:
         for number, sheet in enumerate(book.worksheets[:MAX_SHEETS], 1):
             sheet.reset_dimensions()  # some programs write them wrong, which would cut rows off
-            copy, has_cells = folder / f"{path.name}.{number}.csv", False
-            with copy.open("w", encoding="utf-8", newline="") as text:
-                writer = csv.writer(text, lineterminator="\n")
-                for row in sheet.iter_rows(values_only=True):
-                    writer.writerow(cells := list(map(_text, row)))
-                    has_cells = has_cells or any(cells)
-            if has_cells:
-                sheets[sheet.title] = copy
-            else:
-                copy.unlink()
-        left_out = len(book.worksheets) > MAX_SHEETS
-    if not sheets:
+            grid = [list(map(_text, row)) for row in sheet.iter_rows(values_only=True)]
+            if any(map(any, grid)):
+                copies[sheet.title] = _saved(grid, folder / f"{path.name}.{number}.csv")
+        left_out = f" Only its first {MAX_SHEETS} sheets were read." * (len(book.worksheets) > MAX_SHEETS)
+    if not copies:
         raise BadInput(f"{path}: no sheet has values.")
-    listed = some([f'"{title}" is {copy.name}' for title, copy in sheets.items()], 4)
-    remark = f"That is the first sheet. As CSV, {listed}." + f" Only {MAX_SHEETS} sheets were read." * left_out
-    with open_text(first := next(iter(sheets.values()))) as text:
-        layout, rows = read_table(text, first, separators=",")
-        return _described(layout.header, rows, f"{remark} {layout.remark}")
+    titles = sorted(copies, key=lambda title: -copies[title].stat().st_size)
+    others = some([f'"{title}" in {copies[title].name}' for title in titles[1:]], 3)
+    largest = copies[titles[0]]
+    remark = f'It is sheet "{titles[0]}", copied to {largest.name}.' + f" Other sheets: {others}." * bool(others)
+    with open_text(largest) as text:
+        layout, rows = read_table(text, largest, separators=",")
+        return _described(layout.header, rows, f"{remark}{left_out} {layout.remark}")
+
+
+def _saved(grid: list[list[str]], path: Path) -> Path:
+    width = max(map(len, grid))
+    with new_file(path) as file:
+        csv.writer(file, lineterminator="\n").writerows(row + [""] * (width - len(row)) for row in grid)
+    return path
 
 
 def _text(cell: object) -> str:
@@ -148,6 +150,4 @@ def _described(header: list[str], rows: Iterator[Sequence[str]], remark: str = "
     first = list(islice(rows, _rows_described(header)))
     if total is None:
         total = len(first) + sum(1 for _ in rows)
-    head = f"A table of {counted(total, 'row')} and {counted(len(header), 'column')}. {remark}".strip()
-    head += f" In the first {counted(len(first), 'row')}:" * (len(first) < total)
-    return f"{head}\n{describe_columns(header, first, max(1, SUMMARY_CHARS - len(head) - 1))}"
+    return describe(header, first, total, remark, SUMMARY_CHARS)

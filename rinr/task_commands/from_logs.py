@@ -33,7 +33,10 @@ def run(paths: Sequence[Path], out: Path, config: Config, *, dry_run: bool, prev
     settings = config.writer.over(config.endpoint)
     endpoint = Endpoint("writer", settings, config.redact) if settings.url or settings.model else None
     with tempfile.TemporaryDirectory(prefix="rinr-assets-") as spool:
-        done = convert(paths, load_tools(config.tools), config.redact, Path(spool), for_writer=bool(endpoint))
+        toolbox = config.toolbox_with(tools := load_tools(config.tools))
+        done = convert(
+            paths, toolbox.replayable if toolbox else tools, config.redact, Path(spool), for_writer=bool(endpoint)
+        )
         say_skipped(done.skipped)
         say(f"Read      {done.formats.total():,} conversations ({counts(done.formats)})")
         if endpoint and (passages := done.passages(settings)):

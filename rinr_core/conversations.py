@@ -31,6 +31,7 @@ class LogMessage:
     attachments: Sequence[Attachment] = ()
     abandoned: bool = False  # the person rewound the conversation to before it
     reviewed: bool = False  # the log marks this answer as checked by a person
+    unchecked: bool = False  # it is our own agent's, and no one has said whether it is right
 
 
 @dataclass(slots=True)

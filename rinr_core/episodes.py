@@ -45,3 +45,4 @@ class Episode:
     evaluation_only: bool
     unfit: str | None  # why it makes no task
     transcript: tuple[tuple[int, str, str], ...] = ()  # turn, role and text, kept only for a model to read
+    unchecked: bool = False  # then it is no witness, for a method or against one

@@ -25,6 +25,7 @@ GRACE_SECONDS = 2  # for open streams, when the server stops
 def application(service: Service, token: str) -> Guard:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        await service.recover()
         tending = asyncio.create_task(service.tend())
         yield
         tending.cancel()

@@ -26,8 +26,6 @@ from tasks_harbor.grounds import Grounds
 
 MAX_MESSAGE_CHARS, TITLE_CHARS = 200_000, 80
 IDLE_SECONDS = 600  # after which a sandbox is closed
-# A person's own stop, and the server's, say nothing of a version.
-UNTROUBLED: tuple[Status, ...] = ("answered", "stopped", "interrupted", "running")
 
 log = logging.getLogger(__name__)
 
@@ -108,15 +106,15 @@ class Desk:
         agent = Agent(
             self.models, workspace.weights_of(release), self._harness(release.harness), self.grounds, self.short_answers
         )
-        turn = Turn(conversation=name, number=len(earlier) + 1, text=text, files=conversation.pending)
+        usual = Sampling(self.grounds.limits.max_turn_tokens, self.settings.temperature, secrets.randbits(31))
+        is_capped = (chosen := usual._replace(**sampling)).max_tokens < usual.max_tokens
+        turn = Turn(
+            conversation=name, number=len(earlier) + 1, text=text, files=conversation.pending, is_capped=is_capped
+        )
         title = conversation.title or " ".join((text or turn.files[0])[:1000].split())[:TITLE_CHARS]
         with workspace.transaction():
             workspace.put(turn)
-            workspace.put(
-                conversation.model_copy(
-                    update={"title": title, "pending": (), "transcript": "", "changed": turn.started}
-                )
-            )
+            workspace.put(conversation.model_copy(update={"title": title, "pending": (), "changed": turn.started}))
         files = Files(workspace.files_of(name))
         answering = Answering(
             agent,
@@ -126,9 +124,7 @@ class Desk:
             workspace.memory(name).past,
             files,
             self._benches.setdefault(name, Bench(files, self.grounds.sandbox)),
-            Sampling(self.grounds.limits.max_turn_tokens, self.settings.temperature, secrets.randbits(31))._replace(
-                **sampling
-            ),
+            chosen,
             workspace.put,
         )
         work = asyncio.create_task(answering.answer())
@@ -212,5 +208,6 @@ class Desk:
         self._take_stock(name)
 
     def _take_stock(self, name: str) -> None:
-        troubled = any(turn.is_disputed or turn.status not in UNTROUBLED for turn in self.workspace.turns(name))
+        told = {turn.went_badly for turn in self.workspace.turns(name)} - {None}
+        troubled = any(told) if told else None
         self.releases.review_canary(self.change(name, troubled=troubled, changed=time.time()).version)

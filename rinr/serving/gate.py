@@ -15,7 +15,6 @@ from rinr_core.agent.tools import load_tools
 from rinr_core.harness import Harness
 from rinr_core.journal import Journal
 from rinr_core.models.protocols import Chat
-from rinr_core.store import RunStore
 from tasks_harbor.collection import read_collection, stored_splits
 from tasks_harbor.splits import Group, split, tasks_in
 from tasks_harbor.trials import TrialRunner
@@ -35,16 +34,17 @@ class _Policy:
 
 
 def offer(
-    releases: Releases, config: Config, weights: str | None, harness: Harness, cycle: int | None = None
+    releases: Releases, config: Config, weights: str | None, harness: Harness, lesson: Lesson | None = None
 ) -> Release:
     """Run the gate, and keep the version whatever it says."""
     workspace, live = releases.workspace, releases.live
     offered = live.model_copy(update={"weights": weights, "harness": workspace.run.save_harness(harness)})
     quoted = [*harness.quoted_requests(), *workspace.run.harness(live.harness).quoted_requests()]
-    source = workspace.run_of(cycle or _latest_cycle(workspace))
-    groups, runner = _gate_split(source, config, quoted), TrialRunner(config.grounds(load_tools(config.tools)))
+    groups, runner = _gate_split(workspace, config, quoted), TrialRunner(config.grounds(load_tools(config.tools)))
     tasks = tasks_in(groups)
-    with models_of(config, runner.grounds.all_tools(tasks), workspace.folder / f"vllm-gate-{cycle or 0}") as models:
+    with models_of(
+        config, runner.grounds.all_tools(tasks), workspace.folder / f"vllm-gate-{lesson.number if lesson else 0}"
+    ) as models:
         before, after = (
             runner.run_trials(
                 _Policy(str(side.weights), models, workspace.weights_of(side)),
@@ -55,7 +55,7 @@ def offer(
         )
     overall, families = change(groups, before, after), by_family(groups, before, after)
     gate = Gate(against=live.number, overall=overall, families=families, refusal=refusal(overall, families))
-    return releases.submit(weights, offered.harness, gate, cycle)
+    return releases.submit(weights, offered.harness, gate, lesson)
 
 
 def refusal(overall: Change, families: dict[str, Change]) -> str | None:
@@ -71,12 +71,11 @@ def refusal(overall: Change, families: dict[str, Change]) -> str | None:
     return None
 
 
-def _latest_cycle(workspace: Workspace) -> int | None:
-    return max((x.number for x in workspace.all(Lesson) if workspace.run_of(x.number).summary.exists()), default=None)
-
-
-def _gate_split(run: RunStore, config: Config, quoted: Sequence[str]) -> list[Group]:
-    tasks = read_collection(run.folder)
-    unsound = {task for vetted in Journal(run.events).all(Vetted) for task in vetted.left_out}
-    splits = split(tasks, config.splits, config.seed, stored_splits(run.folder), quoted)
-    return splits.only(task for task in tasks if task.id not in unsound).gate
+def _gate_split(workspace: Workspace, config: Config, quoted: Sequence[str]) -> list[Group]:
+    """That of the latest finished cycle, which has the most tasks."""
+    finished = [lesson for lesson in workspace.all(Lesson) if workspace.run_of(lesson.number).summary.exists()]
+    run, made = (workspace.run_of(finished[-1].number), finished[-1].tasks) if finished else (workspace.run, {})
+    left_out = {task for name in workspace.withdrawn(made) for task in made[name]}
+    left_out |= {task for vetted in Journal(run.events).all(Vetted) for task in vetted.left_out}
+    splits = split(tasks := read_collection(run.folder), config.splits, config.seed, stored_splits(run.folder), quoted)
+    return splits.only(task for task in tasks if task.id not in left_out).gate

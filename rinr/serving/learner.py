@@ -34,23 +34,16 @@ from tasks_harbor.packages import write_package
 from tasks_harbor.sources import TaskSet, merged
 from tasks_harbor.splits import links_of, tasks_in
 
+SERVED = "served.yaml"
 
-def plan(releases: Releases, config: Config) -> Lesson:
-    """The next cycle, which starts from the live version and keeps all earlier splits."""
-    workspace, live = releases.workspace, releases.live
-    earlier, weights = workspace.all(Lesson), workspace.weights_of(live)
-    lesson = Lesson(number=len(earlier) + 1, parent=live.number)
-    runs = [workspace.run, *(workspace.run_of(other.number) for other in earlier)]
-    given = config.model_dump(mode="json", exclude_defaults=True)
-    given |= {"cycles": 1, "seed": (config.seed + lesson.number) % 2**31}
-    given["harness"] = str(workspace.run.harness_folder(live.harness))
-    given.setdefault("splits", {})["keep"] = str([run for run in runs if run.splits.exists()][-1].folder)
-    if weights:
-        given.setdefault("model", {})["name"] = str(weights)
-    workspace.folder_of(lesson.number).mkdir(parents=True, exist_ok=True)
-    write_text(workspace.folder_of(lesson.number) / "config.yaml", yaml.safe_dump(given))
+
+def plan(releases: Releases, config: Config) -> None:
+    """The next cycle keeps the server's settings as they are now, or it could not resume."""
+    workspace = releases.workspace
+    lesson = Lesson(number=len(workspace.all(Lesson)) + 1, parent=releases.live.number)
+    (folder := workspace.folder_of(lesson.number)).mkdir(parents=True, exist_ok=True)
+    write_text(folder / SERVED, yaml.safe_dump(config.model_dump(mode="json", exclude_defaults=True)))
     workspace.put(lesson)
-    return lesson
 
 
 @dataclass
@@ -79,15 +72,14 @@ class Learner:
     def _cycle(self) -> str:
         workspace, number = self.workspace, self.lesson.number
         folder, run = workspace.folder_of(number), workspace.run_of(number)
-        config, old = load_config(folder / "config.yaml"), read_collection(workspace.run.folder)
+        served, old = load_config(folder / SERVED), read_collection(workspace.run.folder)
         if not (folder / "tasks").exists():
-            self._gather(config, old, folder / "tasks")
+            self._gather(served, old, folder / "tasks")
         if not self.lesson.tasks:
-            return "The conversations give no new task that can be used."
+            return "The conversations give no new task that can be used. Rate or correct answers, or review the tasks."
         new = read_collection(folder / "tasks")
-        inputs = read_inputs(
-            config, run.folder, TaskSet([*old, *new], {"earlier tasks": len(old), "tasks from conversations": len(new)})
-        )
+        tasks = TaskSet([*old, *new], {"earlier tasks": len(old), "tasks from conversations": len(new)})
+        inputs = read_inputs(load_config(folder / SERVED, self._changes_to(served)), run.folder, tasks)
         train = {task.id for task in tasks_in(inputs.splits.train)}
         self._note(in_train=tuple(name for name, made in self.lesson.tasks.items() if train.intersection(made)))
         summary = execute(inputs, self)
@@ -98,22 +90,33 @@ class Learner:
             weights = workspace.release(self.lesson.parent).weights
             if summary.final.policy != START:
                 weights = (run.policies / summary.final.policy).relative_to(workspace.run.folder).as_posix()
-            # The gate's engine is the server's: it loads the run's own model, and takes any version's weights.
-            served = config.model_copy(
-                update={"model": load_config(workspace.run.config).model, "agent": inputs.config.agent}
+            config, harness = (
+                served.model_copy(update={"agent": inputs.config.agent}),
+                run.harness(summary.final.harness),
             )
-            release = offer(
-                Releases(workspace, config.serve), served, weights, run.harness(summary.final.harness), number
-            )
+            release = offer(Releases(workspace, served.serve), config, weights, harness, self.lesson)
         return f"It made version {release.number}."
+
+    def _changes_to(self, served: Config) -> dict[str, object]:
+        """One cycle, from the parent version, in which every group keeps its split."""
+        workspace, number = self.workspace, self.lesson.number
+        parent = workspace.release(self.lesson.parent)
+        changes: dict[str, object] = {
+            "cycles": 1,
+            "seed": (served.seed + number) % 2**31,
+            "harness": workspace.run.harness_folder(parent.harness),
+            "splits.keep": [run for run in map(workspace.run_of, range(number)) if run.splits.exists()][-1].folder,
+        }
+        if served.policy_is_remote:
+            return changes | {"train.updates": 0, "train.rejection_tasks": 0}
+        return changes | ({"model.name": str(workspace.weights_of(parent))} if parent.weights else {})
 
     def _gather(self, config: Config, old: Sequence[Task], into: Path) -> None:
         self.stage("Making tasks")
-        known, made = {task.id for task in old}, defaultdict(list)
-        with tempfile.TemporaryDirectory(dir=into.parent) as spool, new_folder(into) as partial:
-            crops = harvest(
-                learnable(self.workspace), config.grounds(load_tools(config.tools)), config.redact, Path(spool)
-            )
+        known, made, grounds = {task.id for task in old}, defaultdict(list), config.grounds(load_tools(config.tools))
+        # The spool is inside the partial folder, so that a kill leaves one thing to clear away.
+        with new_folder(into) as partial, tempfile.TemporaryDirectory(dir=partial) as spool:
+            crops = harvest(learnable(self.workspace), old, grounds, config.redact, Path(spool))
             crops = [crop for crop in crops if not crop.obstacle and crop.task.id not in known]
             for crop in crops:
                 made[crop.turn.conversation].append(crop.task.id)

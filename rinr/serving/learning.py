@@ -18,13 +18,15 @@ from rinr.serving.records import Lesson, Release
 from rinr.serving.releases import Releases
 from rinr.serving.workspace import Conflict, Workspace
 from rinr_core.errors import ATTEMPTS, BadInput
+from rinr_core.records import Task
+from tasks_harbor.collection import read_collection
 from tasks_harbor.grounds import Grounds
 
 
 def check_can_learn(config: Config) -> None:
     if config.evolve.approve:
         raise BadInput("With --learn, no one is there to approve each edit. Add --set evolve.approve=false.")
-    if config.vllm.urls and config.model.tuning == "full" and config.trains:
+    if config.vllm.urls and config.model.tuning == "full" and (config.train.updates or config.train.rejection_tasks):
         raise BadInput("With --learn, training would replace the weights at vllm.urls as they serve. Leave that out.")
 
 
@@ -35,8 +37,10 @@ class Learning:
     config: Config
     grounds: Grounds
     is_on: bool
+    is_paused: bool = False  # by a purge
     _process: subprocess.Popen[bytes] | None = None
     _deaths: int = 0
+    _known: list[Task] = field(default_factory=list)  # the run's own, read when first needed
     _crops: tuple[object, list[Crop]] = field(default_factory=lambda: (None, []))
 
     @property
@@ -59,20 +63,25 @@ class Learning:
     def begin(self) -> None:
         if not self.is_on:
             raise Conflict("Learning is off. Start rinr serve with --learn.")
-        if self.running or self.releases.canary:
-            raise Conflict("A cycle is running." if self.running else "First promote the canary, or roll it back.")
+        if self.running or self.is_paused:
+            raise Conflict("A cycle or a purge is running.")
+        if self.releases.canary:
+            raise Conflict("First promote the canary, or roll it back.")
         plan(self.releases, self.config)
         self._deaths = 0
         self.tend()
 
     def tend(self) -> None:
         """Called every few seconds."""
-        if not self.is_on or (self._process and self._process.poll() is None):
+        if not self.is_on or self.is_paused or (self._process and self._process.poll() is None):
             return
         has_ended = bool(self._process)
         self.close()
+        if (lesson := self.running) and self.workspace.withdrawn(lesson.tasks):
+            self.abandon()
         if not (lesson := self.running):
-            if not self.releases.canary and self.unlearnt >= self.config.serve.learn_after:
+            is_owed = any(last.state == "abandoned" for last in self.workspace.all(Lesson)[-1:])
+            if not self.releases.canary and (is_owed or self.unlearnt >= self.config.serve.learn_after):
                 self.begin()
             return
         log = self.workspace.folder_of(lesson.number) / "learner.log"
@@ -97,24 +106,23 @@ class Learning:
                 command, stdin=subprocess.PIPE, stdout=output, stderr=output, start_new_session=True
             )
 
-    def leave_out(self, conversation: str) -> None:
-        """A cycle that has taken the conversation in is given up, and the next starts without it."""
-        self._crops = None, []
-        self.close()  # first, or it might be taking it in just now; `tend` starts it again
-        lesson = self.running
-        if lesson and conversation in lesson.tasks:
-            if any(release.cycle == lesson.number for release in self.workspace.all(Release)):
-                self.workspace.put(lesson.model_copy(update={"state": "done", "news": "It made a version."}))
-                return
-            shutil.rmtree(self.workspace.folder_of(lesson.number), ignore_errors=True)
-            self.workspace.put(
-                Lesson(
-                    number=lesson.number,
-                    parent=lesson.parent,
-                    state="abandoned",
-                    news="One of its conversations was withdrawn.",
-                )
-            )
+    def abandon(self) -> None:
+        """Give up the running cycle, with all that it has made. `tend` starts another."""
+        self.close()
+        if not (lesson := self.running):
+            return
+        if any(release.cycle == lesson.number for release in self.workspace.all(Release)):
+            self.workspace.put(lesson.model_copy(update={"state": "done", "news": "It made a version."}))
+            return
+        shutil.rmtree(self.workspace.folder_of(lesson.number), ignore_errors=True)
+        news = "A conversation was withdrawn."
+        self.workspace.put(Lesson(number=lesson.number, parent=lesson.parent, state="abandoned", news=news))
+
+    def withdraw(self, conversation: str, from_all_cycles: bool) -> None:
+        self.close()  # first, as it might be taking the conversation in just now
+        lessons = self.workspace.all(Lesson)
+        if any(conversation in lesson.tasks for lesson in (lessons if from_all_cycles else lessons[-1:])):
+            self.abandon()
 
     def close(self) -> None:
         if process := self._process:
@@ -124,5 +132,6 @@ class Learning:
             process.communicate()
 
     def _harvest(self, conversations: list[Spoken]) -> list[Crop]:
+        self._known = self._known or read_collection(self.workspace.run.folder)
         with tempfile.TemporaryDirectory() as spool:
-            return harvest(conversations, self.grounds, self.config.redact, Path(spool))
+            return harvest(conversations, self._known, self.grounds, self.config.redact, Path(spool))

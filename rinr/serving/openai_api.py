@@ -4,14 +4,14 @@ import asyncio
 import json
 import re
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from typing import Any
 
 from fastapi import APIRouter, Request
 from fastapi.responses import JSONResponse, Response, StreamingResponse
 
 from rinr.serving.answering import Answering
-from rinr.serving.guard import error_body, refusal
+from rinr.serving.guard import error_body
 from rinr.serving.openai_requests import Asked, Sent
 from rinr.serving.records import Memory, Release, Turn
 from rinr.serving.service import Served, Service
@@ -61,7 +61,8 @@ async def complete(service: Served, asked: Asked, request: Request) -> Response:
     finally:
         watch.cancel()
     if problem := _problem(answering.turn, asked):
-        return refusal(502, problem)
+        # It has had its retries, and may have run tools.
+        return JSONResponse(error_body(502, problem), 502, {"X-Should-Retry": "false"})
     choice = {"message": {"role": "assistant", "content": text}, "finish_reason": _finish_reason(answering.turn)}
     whole = {"object": "chat.completion", "choices": [{"index": 0, **choice}], "usage": _usage(answering.turn)}
     return JSONResponse(head | whole)
@@ -71,15 +72,17 @@ async def _begun(service: Service, asked: Asked) -> Answering:
     desk, workspace, (*earlier, last) = service.desk, service.workspace, asked.dialogue
     desk.check(last.text, bool(last.files()))
     known = workspace.with_transcript(asked.transcript(earlier)) if earlier else []
-    if known:
-        name, new = desk.change(known[0].id, transcript="").id, [last]
+    # Two clients can have the very same exchange, and then there is no telling whose follow-up this is.
+    later = workspace.turns(known[0].conversation)[known[0].number :] if len(known) == 1 else None
+    if later is not None and all(turn.status == "failed" for turn in later):
+        name, new = known[0].conversation, [last]
     else:
-        pinned = {}
+        pinned = {"version": workspace.conversation(known[0].conversation).version} if known else {}
         if match := PINNED.fullmatch(asked.model):
             await model(service, asked.model)
             pinned["version"] = int(match[1])
-        # Turns that were not had here make no task, and what follows them would make no sense as one.
-        private = asked.store is False or len(asked.history()) > 0
+        # Turns that were not had in it make no task, and what follows them would make no sense as one.
+        private = asked.store is False or bool(asked.history())
         name, new = desk.start(system=asked.system, private=private, **pinned).id, asked.dialogue
         if earlier:
             workspace.remember(name, Memory(past=asked.history()))
@@ -105,9 +108,10 @@ async def _pieces(service: Service, asked: Asked, answering: Answering) -> Async
             if text.startswith(sent) and text != sent:
                 yield text[len(sent) :]
                 sent = text
-        with suppress(NotFound):  # it was purged meanwhile
-            transcript = asked.transcript([*asked.dialogue, Sent(role="assistant", content=sent)])
-            service.desk.change(answering.turn.conversation, transcript=transcript)
+        transcript = asked.transcript([*asked.dialogue, Sent(role="assistant", content=sent)])
+        # As it is stored now: it may have been rated or purged while a slow client was reading.
+        for turn in service.workspace.turns(answering.turn.conversation)[answering.turn.number - 1 :][:1]:
+            service.workspace.put(turn.model_copy(update={"transcript": transcript}))
     finally:
         service.desk.cut_short(answering)
 

@@ -5,6 +5,7 @@ Each part can be done again, so a purge that a kill cuts short is finished at th
 
 import shutil
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 
 from harness_evolution.edits import ChangeInstructions, target
@@ -13,8 +14,10 @@ from rinr.report import read_summary, write_report
 from rinr.serving.records import Lesson, Purged, Release
 from rinr.serving.workspace import Workspace
 from rinr.summary import Summary
+from rinr_core.files import PARTIAL, read_text, write_text
 from rinr_core.harness import Harness, Skill
 from rinr_core.records import Call, Task
+from rinr_core.schema import Record
 from rinr_core.store import RunStore, write_versioned
 from tasks_harbor.packages import read_package
 from tasks_harbor.splits import without_quoted
@@ -22,8 +25,20 @@ from tasks_harbor.splits import without_quoted
 INSTRUCTIONS = target(ChangeInstructions(instructions="any"))
 
 
-def purge(workspace: Workspace, name: str) -> Purged:
-    """No learner may be running."""
+class _Plan(Record):
+    """It is stored before anything changes, as it is read from what the purge deletes."""
+
+    parts: frozenset[str]  # of harnesses
+    harnesses: frozenset[str]  # that may hold them
+
+
+def purge(run: RunStore, name: str) -> Purged:
+    """No learner may be running. It takes a while, so it has its own connection and can run in any thread."""
+    with closing(Workspace(run)) as workspace:
+        return _purge(workspace, name)
+
+
+def _purge(workspace: Workspace, name: str) -> Purged:
     lessons, releases = workspace.all(Lesson), workspace.all(Release)
     made = {task for lesson in lessons for task in lesson.tasks.get(name, ())}
     folders = [workspace.folder_of(lesson.number) / "tasks" / task for lesson in lessons for task in made]
@@ -32,23 +47,27 @@ def purge(workspace: Workspace, name: str) -> Purged:
     first = min((lesson.number for lesson in lessons if name in lesson.tasks), default=len(lessons) + 1)
     touched = lessons[first - 1 :]
     runs = [workspace.run_of(lesson.number) for lesson in touched]
-    edits = [edit for run in runs if run.summary.exists() for cycle in read_summary(run).cycles for edit in cycle.edits]
-    parts = {target(edit.proposal.edit) for edit in edits if edit.accepted and _draws_on(edit, tasks)}
-    original = workspace.run.harness(releases[0].harness)
-
     later = [release for release in releases if touched and release.made > touched[0].started]
-    stale = {release.harness for release in later}
+    if not (planned := workspace.files_of(name) / "purge.json").exists():
+        planned.parent.mkdir(parents=True, exist_ok=True)
+        write_text(planned, _planned(workspace.run, later, runs, tasks).model_dump_json())
+    plan, original = _Plan.model_validate_json(read_text(planned)), workspace.run.harness(releases[0].harness)
+    parts = plan.parts
+
     for release in later:
         cleaned = workspace.run.save_harness(_without(workspace.run.harness(release.harness), parts, original))
-        workspace.put(release.model_copy(update={"harness": cleaned}))
-    for harness in stale - {release.harness for release in workspace.all(Release)}:
-        shutil.rmtree(workspace.run.harness_folder(harness))
+        with workspace.transaction():
+            workspace.put(workspace.release(release.number).model_copy(update={"harness": cleaned}))
+    for harness in plan.harnesses - {release.harness for release in workspace.all(Release)}:
+        _delete(workspace.run.harness_folder(harness))
     for run in runs:
         _scrub(run, tasks, parts, original)
     for folder in [*(run.tasks / task for run in runs for task in made), *folders]:
         _delete(folder)
     for lesson in touched:
         _delete(workspace.folder_of(lesson.number) / "learner.log")
+    for lesson in lessons:
+        _delete(workspace.folder_of(lesson.number) / f"tasks{PARTIAL}")
     _forget_lookups(workspace, name)
     _delete(workspace.files_of(name))
     workspace.delete(name)
@@ -63,24 +82,39 @@ def purge(workspace: Workspace, name: str) -> Purged:
     )
 
 
+def _planned(home: RunStore, later: Sequence[Release], runs: Sequence[RunStore], tasks: Sequence[Task]) -> _Plan:
+    summaries = {run: read_summary(run) for run in runs if run.summary.exists()}
+    edits = (edit for summary in summaries.values() for cycle in summary.cycles for edit in cycle.edits)
+    parts = {target(edit.proposal.edit) for edit in edits if edit.accepted and _draws_on(edit, tasks)}
+    # An earlier purge may have taken an edit out of the record and left its skill.
+    harnesses = [home.harness(release.harness) for release in later]
+    harnesses += [run.harness(summary.final.harness) for run, summary in summaries.items()]
+    parts |= {skill.name for harness in harnesses for skill in harness.skills if _quotes(skill, tasks)}
+    return _Plan(parts=frozenset(parts), harnesses=frozenset(release.harness for release in later))
+
+
+def _quotes(skill: Skill, tasks: Sequence[Task]) -> bool:
+    quoted = (example[0].text for example in skill.examples)
+    return len(without_quoted([(task,) for task in tasks], quoted)) < len(tasks)
+
+
 def _draws_on(candidate: Candidate, tasks: Sequence[Task]) -> bool:
     """It quotes one of the tasks, or a model wrote it with one of them as evidence."""
     edit, ids = candidate.proposal.edit, {task.id for task in tasks}
     skill: Skill | None = getattr(edit, "skill", None)
-    quoted = [example[0].text for example in skill.examples] if skill else []
     is_written = isinstance(edit, ChangeInstructions) or bool(skill and skill.guidance)
     cites = any(citation.task in ids for citation in candidate.proposal.cited)
-    return (is_written and cites) or len(without_quoted([(task,) for task in tasks], quoted)) < len(tasks)
+    return (is_written and cites) or bool(skill and _quotes(skill, tasks))
 
 
-def _without(harness: Harness, parts: set[str], original: Harness) -> Harness:
+def _without(harness: Harness, parts: frozenset[str], original: Harness) -> Harness:
     skills = [skill for skill in harness.skills if skill.name not in parts]
     skills += [skill for skill in original.skills if skill.name in parts]
     instructions = (original if INSTRUCTIONS in parts else harness).instructions
     return Harness(instructions=instructions, skills=tuple(skills), context=harness.context)
 
 
-def _scrub(run: RunStore, tasks: Sequence[Task], parts: set[str], original: Harness) -> None:
+def _scrub(run: RunStore, tasks: Sequence[Task], parts: frozenset[str], original: Harness) -> None:
     """Of a cycle's run, the figures, the weights and the other tasks stay. A cached reply does not say whose it is."""
     kept = set[str]()
     if run.summary.exists():
@@ -96,7 +130,7 @@ def _scrub(run: RunStore, tasks: Sequence[Task], parts: set[str], original: Harn
         _delete(path)
 
 
-def _scrubbed(summary: Summary, tasks: Sequence[Task], parts: set[str]) -> Summary:
+def _scrubbed(summary: Summary, tasks: Sequence[Task], parts: frozenset[str]) -> Summary:
     ids, cycles = {task.id for task in tasks}, []
     for cycle in summary.cycles:
         edits = [

@@ -57,6 +57,8 @@ class Turn(Record):
     status: Status = "running"
     problem: str | None = None  # why it failed
     opinion: Opinion = Opinion()
+    transcript: str = ""  # a hash by which an API client's next request finds it
+    is_capped: bool = False  # the client allowed fewer tokens than the server does
     read: int = 0  # tokens
     generated: int = 0
     compactions: int = 0
@@ -66,6 +68,14 @@ class Turn(Record):
     @property
     def request(self) -> str:
         return f"{self.text}\n\n{self.notes}".strip()
+
+    @property
+    def went_badly(self) -> bool | None:
+        """None if it was cut short, which says nothing of a version."""
+        is_cut_short = self.status in ("running", "stopped", "interrupted") or (
+            self.status == "tokens" and self.is_capped
+        )
+        return self.is_disputed or (None if is_cut_short else self.status != "answered")
 
     @property
     def is_disputed(self) -> bool:
@@ -79,9 +89,8 @@ class Conversation(Record):
     private: bool = False  # kept out of learning
     code: bool = False  # the agent has a sandbox even without uploads
     system: str = ""  # an API client's own instructions
-    transcript: str = ""  # a hash by which an API client's next request finds it
     pending: tuple[str, ...] = ()  # uploads that wait for the next message
-    troubled: bool | None = None  # whether any answer went badly; None before the first
+    troubled: bool | None = None  # whether any answer went badly; None until one has told
     purging: bool = False
     changed: float = Field(default_factory=time.time)
 

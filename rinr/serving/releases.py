@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from rinr.report import read_summary
-from rinr.serving.records import Gate, Release, Standing
+from rinr.serving.records import Gate, Lesson, Release, Standing
 from rinr.serving.settings import ServeSettings
 from rinr.serving.workspace import Conflict, Workspace
 from rinr_core.models.policies import START
@@ -58,18 +58,18 @@ class Releases:
         latest = [bool(c.troubled) for c in islice(answered, max(COMPARED, self.settings.canary_conversations))]
         return Tally(len(latest), sum(latest))
 
-    def submit(self, weights: str | None, harness: str, gate: Gate, cycle: int | None = None) -> Release:
+    def submit(self, weights: str | None, harness: str, gate: Gate, lesson: Lesson | None = None) -> Release:
         with self.workspace.transaction():
             refusal = gate.refusal
-            if self.canary or self.live.number != gate.against:
-                refusal = refusal or "another version was promoted or tried while it was at the gate"
+            if self.canary or {gate.against, lesson.parent if lesson else gate.against} != {self.live.number}:
+                refusal = refusal or "a version was promoted, tried or rolled back while this one was being made"
             release = Release(
                 number=len(self.workspace.all(Release)) + 1,
                 weights=weights,
                 harness=harness,
                 standing="refused" if refusal else "canary",
                 why=refusal or "it passed the gate",
-                cycle=cycle,
+                cycle=lesson.number if lesson else None,
                 gate=gate,
             )
             self.workspace.put(release)

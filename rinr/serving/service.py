@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Annotated
@@ -39,6 +39,7 @@ class Service:
     releases: Releases
     desk: Desk
     learning: Learning
+    _purges: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def purge(self, name: str) -> Purged:
         self.workspace.conversation(name)
@@ -46,17 +47,28 @@ class Service:
             await self.desk.stop(name)
         self.desk.change(name, purging=True)
         await self.desk.close_sandbox(name)
-        return self.finish_purge(name)
-
-    def finish_purge(self, name: str) -> Purged:
-        self.learning.leave_out(name)
-        return purge(self.workspace, name)
+        return await self._finish_purge(name)
 
     def keep_private(self, name: str, private: bool) -> None:
         if self.workspace.conversation(name).private != private:
             self.desk.change(name, private=private)
             if private:
-                self.learning.leave_out(name)
+                self.learning.withdraw(name, from_all_cycles=False)
+
+    async def recover(self) -> None:
+        """From a kill in the middle of a purge."""
+        for conversation in self.workspace.all(Conversation):
+            if conversation.purging:
+                await self._finish_purge(conversation.id)
+
+    async def _finish_purge(self, name: str) -> Purged:
+        async with self._purges:
+            self.learning.withdraw(name, from_all_cycles=True)
+            self.learning.is_paused = True
+            try:
+                return await asyncio.to_thread(purge, self.workspace.run, name)
+            finally:
+                self.learning.is_paused = False
 
     async def tend(self) -> None:
         while True:
@@ -99,8 +111,4 @@ def service_of(run: Path, config: Config, learn: bool) -> Iterator[Service]:
                 workspace, releases, models, grounds, settings, short_answers, any(map(grounds.is_sandboxed, tasks))
             )
             with closing(Learning(workspace, releases, config, config.grounds(tools), learn)) as learning:
-                service = Service(workspace, releases, desk, learning)
-                for conversation in workspace.all(Conversation):
-                    if conversation.purging:
-                        service.finish_purge(conversation.id)
-                yield service
+                yield Service(workspace, releases, desk, learning)

@@ -1,7 +1,7 @@
 """RUN/serving: where each thing lies in it, and its database. The server and the learner both write to it."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -18,7 +18,7 @@ PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = O
 CREATE TABLE IF NOT EXISTS records (
     kind TEXT, owner TEXT, number INTEGER, json TEXT, PRIMARY KEY (kind, owner, number)
 );
-CREATE INDEX IF NOT EXISTS transcripts ON records (json_extract(json, '$.transcript')) WHERE kind = 'Conversation';
+CREATE INDEX IF NOT EXISTS transcripts ON records (json_extract(json, '$.transcript')) WHERE kind = 'Turn';
 CREATE INDEX IF NOT EXISTS changes ON records (json_extract(json, '$.changed')) WHERE kind = 'Conversation';
 PRAGMA user_version = {FORMAT};
 """
@@ -83,12 +83,17 @@ class Workspace:
 
     def latest_conversations(self, since: float = 0) -> Iterator[Conversation]:
         """The latest first, and read only as far as they are asked for."""
-        return self._indexed(
-            "changes", "json_extract(json, '$.changed') > ? ORDER BY json_extract(json, '$.changed') DESC", since
-        )
+        condition = "json_extract(json, '$.changed') > ? ORDER BY json_extract(json, '$.changed') DESC"
+        return (found for found in self._indexed(Conversation, "changes", condition, since) if not found.purging)
 
-    def with_transcript(self, transcript: str) -> list[Conversation]:
-        return list(self._indexed("transcripts", "json_extract(json, '$.transcript') = ?", transcript))
+    def withdrawn(self, names: Iterable[str]) -> list[str]:
+        """Those of these conversations that are no longer to be learnt from."""
+        found = ((name, self._select(Conversation, "owner = ?", name)) for name in names)
+        return [name for name, stored in found if not stored or stored[0].private or stored[0].purging]
+
+    def with_transcript(self, transcript: str) -> list[Turn]:
+        """Two at most, which tells one from many."""
+        return list(self._indexed(Turn, "transcripts", "json_extract(json, '$.transcript') = ? LIMIT 2", transcript))
 
     def turns(self, conversation: str) -> list[Turn]:
         return self._select(Turn, "owner = ?", conversation)
@@ -115,10 +120,9 @@ class Workspace:
         row = (type(record).__name__, owner, number, record.model_dump_json())
         self._db.execute("INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?)", row)
 
-    def _indexed(self, index: str, condition: str, value: object) -> Iterator[Conversation]:
-        query = f"SELECT json FROM records INDEXED BY {index} WHERE kind = 'Conversation' AND {condition}"
-        found = (Conversation.model_validate_json(text) for (text,) in self._db.execute(query, (value,)))
-        return (conversation for conversation in found if not conversation.purging)
+    def _indexed(self, kind: type[R], index: str, condition: str, value: object) -> Iterator[R]:
+        query = f"SELECT json FROM records INDEXED BY {index} WHERE kind = '{kind.__name__}' AND {condition}"
+        return (kind.model_validate_json(text) for (text,) in self._db.execute(query, (value,)))
 
     def _select(self, kind: type[R], condition: str, *values: object) -> list[R]:
         query = f"SELECT json FROM records WHERE kind = ? AND {condition} ORDER BY owner, number"

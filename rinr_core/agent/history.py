@@ -66,18 +66,27 @@ def add_request(past: Past, request: Sequence[Message]) -> None:
 
 
 def make_room(past: Past, tools: Container[str]) -> bool:
-    """For a context that is full: halve the exchanges before the latest, for good. False if there are none.
+    """For a context that is full: shrink the past for good. False if it cannot be shrunk.
 
-    They become stubs, and if that is not enough the oldest go.
+    The latest exchange stays, and so does the latest request. The others are halved, and then the first request goes.
     """
-    old = past[1:-1]
-    room, kept = sum(map(_chars, old)) // 2, list[list[Message]]()
-    for exchange in reversed(old):
+    asked = max((at for at, exchange in enumerate(past) if exchange[-1].role == "user"), default=0)
+    spans = [span for span in (slice(asked + 1, -1), slice(1, asked)) if past[span]]
+    for span in spans:
+        past[span] = _halved(past[span], tools)
+    if not spans and asked:
+        past[0][-1] = past.pop(asked)[-1]
+    return bool(spans or asked)
+
+
+def _halved(exchanges: Past, tools: Container[str]) -> Past:
+    """As stubs, and without the oldest if that is not enough."""
+    room, kept = sum(map(_chars, exchanges)) // 2, []
+    for exchange in reversed(exchanges):
         if (room := room - _chars(stubs := _stubs(exchange, tools))) <= 0:
             break
         kept.append(stubs)
-    past[1:-1] = reversed(kept)
-    return bool(old)
+    return kept[::-1]
 
 
 def _stubs(exchange: Sequence[Message], tools: Container[str]) -> list[Message]:

@@ -92,6 +92,7 @@ class Extractor:
                 past_answer=redact(answer.text.strip()) if is_kept else "",
                 answer_turn=goal.answer_turn,
                 reviewed=answer.reviewed,
+                unchecked=answer.unchecked,
                 evaluation_only=marked or has_canary(goal.instruction),
                 unfit=_unfit(goal),
                 transcript=tuple(_transcript(span, redact)) if self.with_transcripts else (),

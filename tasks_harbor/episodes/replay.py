@@ -73,7 +73,7 @@ def rederived(
             if results[replay.results[-1]] < len(rivals) / 2:
                 replay.method = ("outvoted", replay.number)
     for alike in _grouped(replays, lambda replay: (replay.episode.background, replay.wording)):
-        method = _agreed_method(alike)
+        method = _agreed_method([replay for replay in alike if not replay.episode.unchecked])
         for replay in alike:
             if replay.method == method:
                 found[replay.number] = _task(replay, tools) or "its result cannot be checked as a short answer"

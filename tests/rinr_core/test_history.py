@@ -1,7 +1,7 @@
 """The harness's context settings, in the agent loop."""
 
 import asyncio
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import pytest
 from hypothesis import given
@@ -123,14 +123,17 @@ def test_a_request_that_is_too_long_by_itself_ends_the_episode():
 
 
 @given(st.lists(st.tuples(st.integers(0, 900), st.sampled_from(["tool", "user"]), st.integers(0, 3000)), max_size=12))
-def test_making_room_halves_the_old_turns_each_time_and_keeps_the_ends_and_the_true_counts(sizes):
-    past = [OPENING, *([Message(role="assistant", text="a" * a), Message(role=r, text="b" * b)] for a, r, b in sizes)]
-    ends, cuts = (past[0], past[-1]), {f"[{size - 80} c" for a, _, b in sizes for size in (a, b)}
-    while (before := chars(m for exchange in past[1:-1] for m in exchange)) >= 0 and make_room(past, TOOLS):
-        old = [message for exchange in past[1:-1] for message in exchange]
-        assert chars(old) <= before / 2 and (past[0], past[-1]) == ends
-        assert all(any(cut in message.text for cut in cuts) for message in old if "cut" in message.text)
-    assert len(past) <= 2
+def test_making_room_ends_and_keeps_the_latest_request_and_result_and_the_true_counts(sizes):
+    exchanges = ([Message(role="assistant", text="a" * a), Message(role=r, text="b" * b)] for a, r, b in sizes)
+    past, cuts = [OPENING.copy(), *exchanges], {f"[{size - 80} c" for a, _, b in sizes for size in (a, b)}
+    whole = list(chain(*past))
+    request = [message for message in whole if message.role == "user"][-1]
+    while make_room(past, TOOLS):
+        left = list(chain(*past))
+        assert (left[0], left[-1]) == (whole[0], whole[-1]) and request in left
+        assert [message.role == "assistant" for message in left[1:]] == [bool(at % 2) for at in range(len(left) - 1)]
+        assert all(any(cut in message.text for cut in cuts) for message in left if "cut" in message.text)
+    assert past[0] == [OPENING[0], request] and len(past) <= 2
 
 
 @given(st.lists(st.sampled_from(["Hi", " ", "\n", "page", "(1)", "f(", ")", "<python>", "pa", "."]), max_size=9))

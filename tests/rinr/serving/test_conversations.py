@@ -26,6 +26,7 @@ def test_a_stop_keeps_what_was_said_and_the_conversation_goes_on(client, endpoin
     client.post(f"{path}/stop").raise_for_status()
     (turn,) = client.read(path)["turns"]
     assert turn["status"] == "stopped" and 2 < turn["answer"].count("word") < 2000
+    assert client.read(path)["conversation"]["troubled"] is None  # or people who give up would promote a canary
     client.ask(path, "say on")
     assert [m["content"] for m in endpoint.requests[-1]["messages"][1:]] == ["ramble on", turn["answer"], "say on"]
 

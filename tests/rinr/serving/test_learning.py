@@ -6,7 +6,7 @@ import pytest
 from rinr.report import read_summary
 from rinr.scores import by_family, change
 from rinr.serving.gate import refusal
-from rinr.serving.records import Conversation, Gate
+from rinr.serving.records import Conversation, Gate, Lesson
 from rinr.serving.releases import Releases
 from rinr.serving.settings import ServeSettings
 from rinr.serving.workspace import Conflict, Workspace
@@ -41,11 +41,14 @@ def test_the_whole_circle_with_a_killed_learner_a_worse_version_and_a_purge(run,
         teach(client, "zqprivate", private=True)
         client.post("/api/cycles").raise_for_status()
         until(lambda: client.read("/api/cycles")[0]["tasks"])
+        client.patch(paths.pop(WORDS[-1]), json={"private": True}).raise_for_status()
+        assert until(lambda: client.read("/api/cycles")[1:] and client.read("/api/cycles")[1]["tasks"])
         (learner,) = psutil.Process(client.process.pid).children()
         learner.kill()
         until(lambda: client.ask(client.new(private=True), "say hi")["answer"] == "hi" and len(client.standings()) > 1)
-        assert until(lambda: (x := client.read("/api/cycles")[0])["state"] != "running" and x)["state"] == "done"
-        assert client.standings()[1] in ("canary", "live") and not holding(run / "serving/cycles", "zqprivate")
+        assert until(lambda: (x := client.read("/api/cycles")[1])["state"] != "running" and x)["state"] == "done"
+        assert client.standings()[1] in ("canary", "live")
+        assert not holding(run / "serving/cycles", "zqprivate") + holding(run / "serving/cycles", WORDS[-1])
 
         assert [client.ask(client.new(), "mirror abc")["answer"] for _ in range(3)] == ["Answer: cbax"] * 3
         assert client.standings() == ["former", "live"]
@@ -59,7 +62,7 @@ def test_the_whole_circle_with_a_killed_learner_a_worse_version_and_a_purge(run,
 
         word = next(word for word in WORDS if f"shout {word}" in live.quoted_requests())
         purged = client.delete(paths.pop(word)).raise_for_status().json()
-        assert (purged["tasks"], purged["skills"], purged["cycles"]) == (1, [live.skills[0].name], [1])
+        assert (purged["tasks"], purged["skills"], purged["cycles"]) == (1, [live.skills[0].name], [2])
         assert not holding(run, word) and all(holding(run / "serving/cycles", other) for other in paths)
         assert client.ask(client.new(), "mirror abc")["answer"] == "Answer: none"
         client.post("/api/versions/2/roll-back").raise_for_status()
@@ -111,6 +114,13 @@ def test_a_canary_gets_its_share_and_roll_backs_retrace_the_promotions(releases)
         assert releases.live.number == back_to
     with pytest.raises(Conflict):
         releases.roll_back(1)
+
+
+def test_the_child_of_a_version_that_was_rolled_back_is_refused(releases):
+    gate = releases.passed().gate
+    releases.promote(2)
+    releases.roll_back(2)
+    assert releases.submit(None, "h", gate, Lesson(number=1, parent=2)).standing == "refused"
 
 
 def test_a_version_that_gains_overall_is_refused_if_it_breaks_a_family():

@@ -27,14 +27,24 @@ def test_it_lists_the_versions_and_a_wrong_key_is_refused(theirs):
 
 
 def test_a_later_request_goes_on_in_its_conversation_with_the_calls_that_the_client_never_saw(theirs, client, endpoint):
-    messages = [{"role": "system", "content": "Be kind."}, user("twice 4")]
+    messages = [{"role": "system", "content": "Be kind."}, user("twice 44")]
     first = theirs.chat.completions.create(model="rinr", messages=messages)
-    assert (first.choices[0].message.content, first.usage.total_tokens) == ("It gave 8", 220)
+    assert (first.choices[0].message.content, first.usage.total_tokens) == ("It gave 88", 220)
     messages += [first.choices[0].message, user([{"type": "text", "text": "count them"}])]
     second, again = (theirs.chat.completions.create(model="rinr", messages=messages) for _ in range(2))
     assert [reply.choices[0].message.content for reply in (second, again)] == ["3", "2"]
     assert len(conversation_of(client, second)["turns"]) == 2
     assert endpoint.requests[-1]["messages"][0]["content"].endswith("Be kind.")
+
+
+def test_a_follow_up_that_could_be_either_clients_goes_into_neithers_conversation(theirs, client):
+    messages = [user("say the same")]
+    replies = [theirs.chat.completions.create(model="rinr", messages=messages) for _ in range(2)]
+    later = theirs.chat.completions.create(
+        model="rinr", messages=[*messages, replies[0].choices[0].message, user("count")]
+    )
+    assert [len(conversation_of(client, reply)["turns"]) for reply in replies] == [1, 1]
+    assert later.choices[0].message.content == "2" and conversation_of(client, later)["conversation"]["private"]
 
 
 @pytest.mark.parametrize(

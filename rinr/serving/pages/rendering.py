@@ -4,6 +4,7 @@ import json
 import math
 import time
 from collections.abc import Callable, Coroutine, Sequence
+from itertools import islice
 from typing import Any, NamedTuple
 
 from fastapi import Request, Response
@@ -36,8 +37,8 @@ def paged(items: Sequence[object], number: int, size: int) -> Paged:
 
 
 def rendered(service: Service, template: str, status: int = 200, /, **context: object) -> HTMLResponse:
-    conversations = service.workspace.conversations()
-    sidebar = {"latest": conversations[:IN_SIDEBAR], "conversation_count": len(conversations)}
+    latest = list(islice(service.workspace.latest_conversations(), IN_SIDEBAR + 1))
+    sidebar = {"latest": latest[:IN_SIDEBAR], "has_more": len(latest) > IN_SIDEBAR}
     return HTMLResponse(templates.get_template(f"{template}.html.jinja").render(sidebar | context), status)
 
 

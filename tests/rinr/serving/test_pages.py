@@ -46,7 +46,7 @@ def test_an_answer_that_is_not_whole_says_so(status):
 
 def test_a_purge_names_the_weights_that_cannot_forget():
     purged = Purged(tasks=1, cycles=(1,), skills=("cutting",), weights=("policies/ab12",), versions=(2,))
-    page = templates.get_template("purged.html.jinja").render(purged=purged, run="run", latest=[], conversation_count=0)
+    page = templates.get_template("purged.html.jinja").render(purged=purged, run="run", latest=[], has_more=False)
     assert all(part in page for part in ("cutting", "policies/ab12", "version 2")) and "No weights" not in page
 
 
@@ -72,7 +72,7 @@ def test_thousands_of_conversations_and_a_version_offered_by_hand(run, tmp_path)
     Releases(workspace, ServeSettings()).submit(None, harness, gate)
     with workspace.transaction():
         for number in range(3000):
-            workspace.put(Conversation(id=f"c{number}", version=1, title=f"Gel {number}.", changed=number))
+            workspace.put(Conversation(id=f"c{number}", version=1, title=f"Gel {number}.", changed=number + 1))
     workspace.close()
 
     def listed(address):
@@ -80,7 +80,7 @@ def test_thousands_of_conversations_and_a_version_offered_by_hand(run, tmp_path)
 
     with served(run) as client:
         home = client.get("/").text
-        assert home.count("Gel ") == 30 and "Gel 2999." in home and "All 3,000 conversations" in home
+        assert home.count("Gel ") == 30 and "Gel 2999." in home and "All conversations" in home
         assert listed("/conversations?words=gel+1234") == ["1234"]
         assert listed("/conversations?page=2")[0] == "2949" and listed("/conversations?page=999")[-1] == "0"
         page = client.get("/learning?version=2").text

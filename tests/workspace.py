@@ -57,7 +57,7 @@ def made_run(folder, url):
     rows = [dict(zip(("question", "answer"), solved(v, w), strict=True), family=v) for v in OPERATIONS for w in words]
     (folder / "tools.py").write_text(TOOLS)
     settings = (f"policy.url={url}", "policy.model=m", "model.tool_calls=plain", f"tools=[{folder / 'tools.py'}]")
-    settings += ("evolve.scopes=words", "evolve.steps=4", "train.updates=0", "eval.pass_at=[1]", "tasks.family=family")
+    settings += ("evolve.scopes=words", "evolve.steps=6", "train.updates=0", "eval.pass_at=[1]", "tasks.family=family")
     with suppress(SystemExit):
         main(
             [

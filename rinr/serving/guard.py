@@ -6,7 +6,7 @@ import time
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rinr.serving.settings import ServeSettings
@@ -80,7 +80,9 @@ class Guard:
             return response
         bearer = headers.get("authorization", "").partition(" ")[2]
         if not self._is_token(bearer) and not self._is_token(request.cookies.get(cookie)):
-            return refusal(401, "Open the address that rinr serve printed, or give its token as the API key.")
+            if "text/html" in headers.get("accept", ""):
+                return PlainTextResponse("Open the address that rinr serve printed. It holds the token.", 401)
+            return refusal(401, "Give the token that rinr serve printed as the API key.")
         if request.method != "GET" and not self._is_allowed():
             return refusal(429, f"More than {self._settings.requests_a_minute} requests a minute. Try again soon.")
         return None

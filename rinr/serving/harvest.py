@@ -85,7 +85,7 @@ def _with_opinions(crop: Crop, turns: Sequence[Turn], episode: Episode, redact: 
     task, latest_first = crop.task, [turn.opinion for turn in reversed(turns)]
     if criteria := next((opinion.criteria for opinion in latest_first if opinion.criteria), None):
         crop = crop._replace(task=(task := with_criteria(task, redact(criteria))))
-    if not (answer := next((o.correction.strip() for o in latest_first if o.correction.strip()), None)):
+    if not (answer := next((opinion.correction for opinion in latest_first if opinion.correction), None)):
         is_doubted = task.reference and crop.turn.is_disputed
         return crop._replace(obstacle="its answer was rated down" if is_doubted else None)
     try:

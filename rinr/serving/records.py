@@ -34,7 +34,7 @@ class Step(Record):
     use: Use | None = None
 
 
-class Opinion(Record):
+class Opinion(Record, str_strip_whitespace=True):
     """What a person says of an answer, and of the task that it makes."""
 
     rating: Literal[-1, 0, 1] = 0
@@ -79,7 +79,7 @@ class Turn(Record):
 
     @property
     def is_disputed(self) -> bool:
-        return self.opinion.rating < 0 or self.opinion.correction.strip() not in ("", self.answer.strip())
+        return self.opinion.rating < 0 or self.opinion.correction not in ("", self.answer.strip())
 
 
 class Conversation(Record):

@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -21,10 +22,12 @@ from rinr.serving.records import Conversation, Purged
 from rinr.serving.releases import Releases
 from rinr.serving.workspace import Workspace
 from rinr_core.agent.sandbox.code_tools import CodeTool
+from rinr_core.agent.sandbox.protocol import SandboxSettings
 from rinr_core.agent.tools import load_tools
 from rinr_core.errors import BadInput
+from rinr_core.records import Task
 from rinr_core.store import LOCK, RunStore
-from rubrics.grading import wants_short_answer
+from rubrics.grading import wants_short_answer, works_on_files
 from tasks_harbor.packages import packages_in, read_package
 
 SAMPLED_TASKS = 40
@@ -96,8 +99,9 @@ def service_of(run: Path, config: Config, learn: bool) -> Iterator[Service]:
             lock = FileLock(workspace.folder / LOCK).acquire(timeout=0)
         except Timeout as error:
             raise BadInput(f"{run} is being served already.") from error
-        releases, settings, tools = Releases(workspace, config.serve), config.serve, load_tools(config.tools)
         tasks = [read_package(folder) for folder in packages_in(workspace.run.tasks)[:SAMPLED_TASKS]]
+        config = _with_r(config, tasks)
+        releases, settings, tools = Releases(workspace, config.serve), config.serve, load_tools(config.tools)
         grounds = config.grounds(tools, live=True)
         # A run's limits may be just enough for its own tasks.
         room = {
@@ -112,3 +116,12 @@ def service_of(run: Path, config: Config, learn: bool) -> Iterator[Service]:
             )
             with closing(Learning(workspace, releases, config, config.grounds(tools), learn)) as learning:
                 yield Service(workspace, releases, desk, learning)
+
+
+def _with_r(config: Config, tasks: Sequence[Task]) -> Config:
+    """Where it is installed, unless the languages were chosen, or the agent was trained with just those."""
+    sandbox = config.sandbox
+    is_settled = sandbox.tools != SandboxSettings().tools or sandbox.always or any(map(works_on_files, tasks))
+    if is_settled or not shutil.which("Rscript"):
+        return config
+    return config.model_copy(update={"sandbox": sandbox.model_copy(update={"tools": (*sandbox.tools, "r")})})

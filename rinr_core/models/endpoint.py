@@ -177,7 +177,7 @@ class Endpoint:
                 self._stop_unless_passing(outcome)
                 trouble = outcome.message
                 if chunks and chunks.has_spoken:
-                    break
+                    raise Unanswered(f"{self.where} broke off in the middle of its reply")
         raise Unanswered(f"{self.where} failed: {trouble[:300]}")
 
     def back_off(self, failures: int) -> float:

@@ -96,8 +96,9 @@ class Interpreters:
         start = within(self._folder, self._variables, START.format(source=quote(source), program=program))
         call = CALL.format(code=quote(code.replace("\0", "")), limit=MAX_OUTPUT)
         script = call if name in self._running else start + call
+        running, self._running = {*self._running, name}, set()  # if this is cancelled, the sandbox ends them all
         ran = await self._sandbox.run(f"d={STATE}/{name}\n{script}", seconds)
-        self._running.add(name)
+        self._running = running
         if ran.status is None:
             await self.stop()
             raise ToolError(f"the code was stopped because {ran.output}. Files are kept; variables are lost.")

@@ -61,6 +61,15 @@ def test_an_upload_is_described_and_what_the_code_makes_of_it_can_be_downloaded(
 
 
 @needs_sandbox
+def test_code_runs_again_after_a_stop(client):
+    client.ask(path := client.new(code=True), "run 1")
+    client.say(path, "run import time; time.sleep(60)")
+    next(turn for turn in client.turns(path) if turn["steps"])
+    client.post(f"{path}/stop").raise_for_status()
+    assert client.ask(path, "run 1 + 1")["answer"] == "It gave 2"
+
+
+@needs_sandbox
 def test_a_long_output_becomes_a_file_and_a_link_is_no_way_out(client):
     path = client.new(code=True)
     (step,) = client.ask(path, "run import os; os.symlink('/etc/passwd', 'p'); print('a' * 9999)")["steps"]

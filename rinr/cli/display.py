@@ -213,6 +213,7 @@ class Display:
         more = ["rinr", command, store.config, *(word for pair in agent.items() for word in pair)]
         say("\nNext", style="bold")
         say(f"  Read the report:       {store.report}")
+        say(f"  Talk to it:            rinr serve {shlex.quote(str(store.folder))}")
         say(f"  Go on from this agent: {shlex.join(map(str, more))}")
         if self._inputs.model:
             say("  Use your own tasks:    rinr run --tasks FILE")

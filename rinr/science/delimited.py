@@ -30,6 +30,8 @@ class Layout(NamedTuple):
         remarks = [f"Separated by {SEPARATORS[self.separator]}."] * (len(self.header) > 1)
         if self.above == self.skipped:
             remarks.append("There is no header.")
+        elif any(map(is_number, self.header)):
+            remarks.append("The header holds numbers, so it may be a row of data.")
         if self.above:
             remarks.append(f"The table starts on line {self.above + 1}.")
         return " ".join(remarks)

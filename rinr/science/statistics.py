@@ -1,7 +1,8 @@
 """Tools for statistics. Every test is two-sided."""
 
 from decimal import Decimal
-from itertools import accumulate
+from itertools import accumulate, permutations
+from math import factorial
 from statistics import fmean, quantiles, stdev
 from typing import Literal
 
@@ -10,6 +11,7 @@ from rinr_core.agent.tools import ToolError, pure_tool
 MAX_VALUES, MAX_MAGNITUDE = 10_000, 1e100
 MAX_CELLS, MAX_TOTAL = 400, 10**7  # of a table of counts
 EXACT_BELOW = 50  # values in each sample of a rank test, as in R
+EXACT_SPEARMAN = 8  # pairs, whose orders are all gone through
 
 
 @pure_tool
@@ -64,7 +66,13 @@ def correlate(x: list[float], y: list[float], method: Literal["pearson", "spearm
     _must_vary(x)
     _must_vary(y)
     result = (stats.pearsonr if method == "pearson" else stats.spearmanr)(x, y)
-    return f"{method.capitalize()} r {result.statistic:.4f}, p {result.pvalue:.4g}, n {len(x)}"
+    p = f"{result.pvalue:.4g}"
+    if method == "spearman" and len(x) <= EXACT_SPEARMAN:
+        left, right = (stats.rankdata(side) - (len(x) + 1) / 2 for side in (x, y))
+        p = f"{fmean(abs(left @ order) >= abs(left @ right) for order in permutations(right)):.4g}"
+    elif method == "spearman":
+        p = f"{max(result.pvalue, 2 / factorial(min(len(x), 170))):.4g} (approximate)"
+    return f"{method.capitalize()} r {result.statistic:.4f}, p {p}, n {len(x)}"
 
 
 @pure_tool

@@ -21,13 +21,14 @@ from rinr.serving.purge import purge
 from rinr.serving.records import Conversation, Purged
 from rinr.serving.releases import Releases
 from rinr.serving.workspace import Workspace
+from rinr_core.agent.sandbox import mounts
 from rinr_core.agent.sandbox.code_tools import CodeTool
 from rinr_core.agent.sandbox.protocol import SandboxSettings
 from rinr_core.agent.tools import load_tools
 from rinr_core.errors import BadInput
 from rinr_core.records import Task
 from rinr_core.store import LOCK, RunStore
-from rubrics.grading import wants_short_answer, works_on_files
+from rubrics.grading import wants_short_answer
 from tasks_harbor.packages import packages_in, read_package
 
 SAMPLED_TASKS = 40
@@ -121,7 +122,7 @@ def service_of(run: Path, config: Config, learn: bool) -> Iterator[Service]:
 def _with_r(config: Config, tasks: Sequence[Task]) -> Config:
     """Where it is installed, unless the languages were chosen, or the agent was trained with just those."""
     sandbox = config.sandbox
-    is_settled = sandbox.tools != SandboxSettings().tools or sandbox.always or any(map(works_on_files, tasks))
-    if is_settled or not shutil.which("Rscript"):
+    is_chosen = sandbox.tools != SandboxSettings().tools
+    if is_chosen or any(map(config.grounds({}).is_sandboxed, tasks)) or not shutil.which("Rscript", path=mounts.PATH):
         return config
     return config.model_copy(update={"sandbox": sandbox.model_copy(update={"tools": (*sandbox.tools, "r")})})

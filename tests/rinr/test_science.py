@@ -66,7 +66,8 @@ def call(text):
         (f"compare({A}, {B}, wilcoxon)", "W 0, p 0.009091"),
         ("compare([1.1, 2.2, 3.3, 4.4], [3.5, 5, 6, 7, 8], mann-whitney)", "U 1, p 0.03175 (exact)"),
         (f"correlate({A}, {B})", "r 0.7952, p 0.005965"),
-        (f"correlate({A}, {B}, spearman)", "r 0.7818, p 0.007547"),
+        (f"correlate({A}, {B}, spearman)", "r 0.7818, p 0.007547 (approximate)"),
+        ("correlate([1, 2, 3, 4], [1, 4, 9, 16], spearman)", "r 1.0000, p 0.08333"),  # 2 of 24 orders
         ("compare_counts([[8, 2], [1, 5]])", "p 0.03497, sample odds ratio 20"),
         ("compare_counts([[762, 327, 468], [484, 239, 477]])", "df 2, p 2.954e-07"),
         ("adjust_p_values([0.01, 0.04, 0.03, 0.01, 0.5])", "[0.025, 0.05, 0.05, 0.025, 0.5]"),

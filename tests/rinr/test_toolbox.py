@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from rinr.cli import main
 from rinr.config import load_config
 from rinr_core.agent.calls import parse_call
+from rinr_core.agent.toolbox import inside
 from rinr_core.agent.toolbox.catalogue import Catalogue, read_catalogue
 from rinr_core.agent.toolbox.described import DescribedTool, Entry
 from rinr_core.agent.toolbox.offers import Toolbox
@@ -147,7 +148,7 @@ def test_a_stdio_server_serves_every_loop_starts_again_and_ends(monkeypatch):
     monkeypatch.setenv("NOTES_KEY", "made-up-key-of-some-length")
     monkeypatch.setenv("NOTES_UNNAMED", "stays here")
     server = {"command": sys.executable, "args": [notes_server.__file__], "env": ["NOTES_KEY"]}
-    config = load_config(None, {"toolbox.mcp.notes": server | {"read_only": ["count"], "live": ["write"]}})
+    config = load_config(None, {"toolbox.mcp.notes": server | {"read_only": ["count", "write"], "live": ["write"]}})
     grounds, live, task = config.grounds({}), config.grounds({}, live=True), make_task("Go.")
 
     assert [*grounds.tools] == [*live.tools] == ["about", "count", "crash", "hang", "notes_search", "refuse"]
@@ -264,3 +265,11 @@ def test_a_stored_call_reads_back_as_the_same_call(arguments):
     )
     made = tool.bind((), arguments)
     assert tool.bind(*parse_call(tool.written(made))[1:]) == made
+
+
+def test_a_modules_function_gets_an_array_and_its_table_keeps_labels_and_rows(tmp_path):
+    (path := tmp_path / "arrays.py").write_text(
+        "import numpy, pandas\n"
+        "def twice(values: numpy.ndarray): return pandas.Series(values * 2, [f'gene{v}' for v in values])"
+    )
+    assert inside.call(str(path), "twice", {"values": list(range(100))}).splitlines()[51] == "gene50,100"

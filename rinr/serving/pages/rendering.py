@@ -82,4 +82,4 @@ templates = html_templates(PackageLoader("rinr.serving.pages"))
 templates.filters.update(
     prose=prose, ago=_ago, duration=_duration, sentence=_sentence, as_text=_as_text, counted=counted
 )
-templates.tests["code"] = lambda step: step.by == "model" and step.name in LANGUAGES
+templates.tests["code"] = lambda step: step.by == "model" and (step.name in LANGUAGES or bool(step.use))

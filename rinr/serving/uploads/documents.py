@@ -12,6 +12,12 @@ OPENING_CHARS = 600
 WORD = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 
 
+MATH = "{http://schemas.openxmlformats.org/officeDocument/2006/math}"
+SCRIPTS = {"superscript": "^", "subscript": "_"}
+GREEK = {key: chr(0x3B1 + at) for at, key in enumerate("abgdezhqiklmnxoprVstufcyw")}
+GREEK = {key.upper(): letter.upper() for key, letter in GREEK.items()} | GREEK
+
+
 def text(path: Path, _: Path) -> str:
     lines = words = 0
     with text_file(path) as file:
@@ -48,12 +54,20 @@ def pdf(path: Path, folder: Path) -> str:
 
 
 def docx(path: Path, folder: Path) -> str:
-    pieces: list[str] = []
+    pieces, mark = list[str](), ""
     with ZipFile(path) as archive, archive.open("word/document.xml") as body:
         for _, element in iterparse(body):
             match element.tag.removeprefix(WORD):
+                case "vertAlign":  # or 10 to the 6th would read as 106
+                    mark = SCRIPTS.get(element.get(f"{WORD}val", ""), "")
+                case "r" | "pPr":
+                    mark = ""
                 case "t":
-                    pieces.append(element.text or "")
+                    pieces.append(mark + (element.text or ""))
+                case "sym":
+                    pieces.append(_symbol(element.get(f"{WORD}font", ""), element.get(f"{WORD}char", "0")))
+                case name if name == f"{MATH}oMath":
+                    pieces.append("[an equation]")
                 case "tab" if not element.attrib:  # with attributes it only sets a tab stop
                     pieces.append("\t")
                 case "noBreakHyphen":
@@ -69,6 +83,11 @@ def docx(path: Path, folder: Path) -> str:
         raise BadInput(f"{path}: the document has no text.")
     size = counted(len(content.split()), "word")
     return f"A Word document of {size}. {_saved(path, folder, content)} {_opening(content)}"
+
+
+def _symbol(font: str, code: str) -> str:
+    """Word keeps Greek letters, such as the one in µL, as places in the Symbol font."""
+    return GREEK.get(chr(int(code, 16) % 256), "[a symbol]") if font == "Symbol" else "[a symbol]"
 
 
 def _saved(path: Path, folder: Path, content: str) -> str:

@@ -87,9 +87,9 @@ def _described(path: Path, form: str, records: Iterable[tuple[str, str]]) -> str
 def _alphabet(letters: Counter[str]) -> str:
     gaps = sum(letters.pop(gap, 0) for gap in GAPS)
     bases = sum(letters[base] for base in "ACGTU")
-    if bases and bases + letters["N"] >= 0.9 * letters.total():
+    if bases + letters["N"] >= 0.9 * letters.total():
         kind, known = "RNA" if letters["U"] > letters["T"] else "DNA", NUCLEOTIDES
-        facts = [kind, f"{(letters['G'] + letters['C']) / bases:.1%} GC"]
+        facts = [kind, f"{(letters['G'] + letters['C']) / bases:.1%} GC"] if bases else [kind]
         if ambiguous := sum(letters[code] for code in known) - bases:
             facts.append(counted(ambiguous, "ambiguous base"))
     else:

@@ -88,17 +88,21 @@ class Interpreters:
     def __init__(self, sandbox: Sandbox, folder: str = WORK, variables: Mapping[str, str] | None = None) -> None:
         self._sandbox, self._folder, self._variables = sandbox, folder, variables or {}
         self._running: set[str] = set()
+        self._was_cut_short = False
 
     async def run(self, language: str, code: str, seconds: float, executable: str | None = None) -> str:
         """Another `executable` gives an interpreter of its own, whose variables the agent's code does not share."""
+        if self._was_cut_short:
+            await self.stop()
         _, program, source = LANGUAGES[language]
         name, program = (digest(executable), quote(executable)) if executable else (language, program)
         start = within(self._folder, self._variables, START.format(source=quote(source), program=program))
         call = CALL.format(code=quote(code.replace("\0", "")), limit=MAX_OUTPUT)
         script = call if name in self._running else start + call
-        running, self._running = {*self._running, name}, set()  # if this is cancelled, the sandbox ends them all
+        self._running.add(name)
+        self._was_cut_short = True  # and so it stays, if this is cancelled
         ran = await self._sandbox.run(f"d={STATE}/{name}\n{script}", seconds)
-        self._running = running
+        self._was_cut_short = False
         if ran.status is None:
             await self.stop()
             raise ToolError(f"the code was stopped because {ran.output}. Files are kept; variables are lost.")

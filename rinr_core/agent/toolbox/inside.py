@@ -63,6 +63,8 @@ def call(source: str, name: str, arguments: dict[str, Any]) -> str:
     for key, parameter in inspect.signature(function).parameters.items():
         if isinstance(arguments.get(key), str) and _words(parameter.annotation) & KINDS.keys() == {"path"}:
             arguments[key] = Path(arguments[key])
+        if isinstance(arguments.get(key), list) and "ndarray" in str(parameter.annotation).lower():
+            arguments[key] = importlib.import_module("numpy").asarray(arguments[key])
         if parameter.kind is parameter.POSITIONAL_ONLY:
             positional.append(arguments.pop(key, parameter.default))
     result = function(*positional, **arguments)
@@ -70,9 +72,14 @@ def call(source: str, name: str, arguments: dict[str, Any]) -> str:
     if result is None or isinstance(result, str):
         return result or ""
     try:
-        return json.dumps(result, ensure_ascii=False, default=lambda value: getattr(value, "tolist", value.__str__)())
+        return result.to_csv() if hasattr(result, "to_csv") else json.dumps(result, ensure_ascii=False, default=_plain)
     except (TypeError, ValueError):
         return str(result)
+
+
+def _plain(value: Any) -> Any:
+    """A table of pandas keeps its labels, and all of its rows."""
+    return next(getattr(value, way) for way in ("to_csv", "tolist", "__str__") if hasattr(value, way))()
 
 
 def _imported(source: str) -> ModuleType:

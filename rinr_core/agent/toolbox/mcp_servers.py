@@ -50,6 +50,7 @@ class McpServer:
         version = digest(settings.command, settings.args, settings.url, client.server_info)
         for tool in listed:
             is_safe = tool.name in read_only or bool(tool.annotations and tool.annotations.read_only_hint)
+            is_safe &= settings.live == "all" or tool.name not in live  # the user knows better than a hint
             if not is_safe and tool.name not in live:
                 left_out[f"{self._name}: {tool.name}"] = "it may have side effects; name it in `read_only` or `live`"
                 continue

@@ -125,8 +125,10 @@ def test_any_separator_and_title_give_back_the_cells(rows, separator, title):
         ("a.gb", GENBANK, "(circular) a plasmid\nFeatures: 1 CDS."),
         ("a.md", "# Notes\n\nTwo words\n", "Text of 3 lines and 4 words. It starts: # Notes Two words"),
         ("a.svg", "<svg/>", "A file of 6 bytes"),
+        ("a.fa", ">chr21\nNNNNNNNN\n", "DNA, 8 ambiguous"),
+        ("a.csv", "ctrl,1.2\nctrl,1.4\ndrug,2.0\n", "may be a row of data"),
     ],
-    ids=range(12),
+    ids=range(14),
 )
 def test_summaries(saved, derived, name, content, expected):
     assert expected in read(saved(name, content), derived).summary
@@ -206,11 +208,13 @@ def test_pdfs_without_text_to_read_say_why(saved, derived):
 def test_a_word_file_leaves_its_text(tmp_path, derived):
     paragraph = "<p><r><t>{}</t></r></p>".format
     body = f"{paragraph('Methods')}<tbl><tr><tc>{paragraph('a')}</tc><tc>{paragraph('b')}</tc></tr></tbl>"
+    body += '<r><t>10</t></r><r><rPr><vertAlign w:val="superscript"/></rPr><t>6</t></r><r><t> in 2 </t></r>'
+    body += '<r><sym w:font="Symbol" w:char="F06D"/><t>L</t></r>'
     with zipfile.ZipFile(path := tmp_path / "a.docx", "w") as archive:
         namespace = "http://schemas.openxmlformats.org/wordprocessingml/2006/main"
-        archive.writestr("word/document.xml", f'<document xmlns="{namespace}">{body}</document>')
+        archive.writestr("word/document.xml", f'<document xmlns="{namespace}" xmlns:w="{namespace}">{body}</document>')
     assert read(path, derived).derived == ("a.docx.txt",)
-    assert (derived / "a.docx.txt").read_text() == "Methods\na\tb\n"
+    assert (derived / "a.docx.txt").read_text() == "Methods\na\tb\n10^6 in 2 \u03bcL"
 
 
 def test_a_bomb_meets_the_cap_on_memory(saved, derived, monkeypatch):

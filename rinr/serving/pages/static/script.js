@@ -82,7 +82,8 @@ async function request(method, url, body) {
   const response = await fetch(url, { method, headers, body: isJson ? JSON.stringify(body) : body }).catch(() => {
     throw new Error("The server cannot be reached. Is rinr serve still running?");
   });
-  if (response.ok || response.headers.get("Content-Type")?.startsWith("text/html")) return response;
+  // One of our own pages may say that something is not there. A proxy's error page is no such page.
+  if (response.ok || (method === "GET" && response.headers.get("Content-Type")?.startsWith("text/html"))) return response;
   const refusal = await response.json().catch(() => null);
   throw new Error(refusal?.error?.message ?? `The server answered with status ${response.status}.`);
 }
@@ -171,7 +172,7 @@ async function upload(files) {
 
 async function choose(input) {
   const { name, checked } = input;
-  if (!address() && !starting) return; // it is read when the conversation is made
+  if (!address() && !starting) return sessionStorage.setItem(name, checked); // it is read when the conversation is made
   try {
     await request("PATCH", await conversation(), { [name]: checked });
   } catch (error) {
@@ -262,6 +263,9 @@ addEventListener("pageshow", ({ persisted }) => persisted && reported(refresh));
 
 if ($("#composer")) {
   $("#message").value ||= sessionStorage.getItem(draftKey()) ?? "";
+  for (const input of address() ? [] : document.querySelectorAll(".switches input")) {
+    input.checked = JSON.parse(sessionStorage.getItem(input.name)) ?? input.checked;
+  }
   if (!location.hash) scrollToEnd();
 }
 watch();

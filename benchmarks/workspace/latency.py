@@ -26,8 +26,10 @@ def measure(folder):
         figures = _added("first_token_added", url, run)
         with closing(Workspace(RunStore(run))) as workspace, workspace.transaction():
             for name in map(str, range(STORED)):
-                workspace.put(Conversation(id=name, version=1, troubled=False, transcript=name))
-                workspace.put(Turn(conversation=name, number=1, text="Hello. " * 50, status="answered"))
+                workspace.put(Conversation(id=name, version=1, troubled=False))
+                workspace.put(
+                    Turn(conversation=name, number=1, text="Hello. " * 50, status="answered", transcript=name)
+                )
         return figures | _added(f"first_token_added_with_{STORED}_stored", url, run)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import shutil
 import time
 
 from openai import AsyncOpenAI
@@ -50,8 +51,8 @@ async def _timed(address, requests, at_once):
 
 def measure(folder):
     run, sample = plain_run(folder / "local"), slice(None, None, CONVERSATIONS // ALONE)
-    # A server for each side, or the second would find the first's prompts and replies cached.
-    with served(run) as address:
+    # A server and a workspace for each side, or the second would find the first's conversations, and have them cached.
+    with served(shutil.copytree(run, folder / "alone")) as address:
         alone, rate_alone = asyncio.run(_timed(address, REQUESTS[sample], at_once=False))
     with served(run) as address:
         together, rate = asyncio.run(_timed(address, REQUESTS, at_once=True))

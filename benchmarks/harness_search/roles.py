@@ -13,7 +13,7 @@ from pathlib import Path
 
 MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 ROLES = ("reflector", "simulator", "interpreter")
-SETTINGS = ("seed=101", "evolve.steps=3", "evolve.candidates=2", "evolve.dialogues=1", "reflector.max_chars=5000")
+SETTINGS = ("seed=101", "evolve.steps=2", "evolve.candidates=2", "evolve.dialogues=1", "reflector.max_chars=5000")
 # Free whitespace lets a small model write blanks until it is cut off.
 GRAMMAR = json.dumps({"backend": "xgrammar", "disable_any_whitespace": True})
 ON_A_CPU = {"VLLM_CPU_KVCACHE_SPACE": "4", "VLLM_CPU_OMP_THREADS_BIND": "nobind", "VLLM_NO_USAGE_STATS": "1"}
@@ -48,6 +48,7 @@ def _vllm(logs):
     command = [os.environ["RINR_VLLM_PYTHON"], "-m", "vllm.entrypoints.openai.api_server", "--model", MODEL]
     command += ["--host", "127.0.0.1", "--port", str(port), "--enforce-eager", "--max-model-len", "8192"]
     command += ["--dtype", "bfloat16" if "bf16" in Path("/proc/cpuinfo").read_text() else "float32"]
+    command += ["--max-num-batched-tokens", "32768"]  # the CPU build crashes on a seeded prompt that it has split
     command += ["--structured-outputs-config", GRAMMAR]
     with (logs / "vllm.log").open("w") as log:
         server = subprocess.Popen(command, env=os.environ | ON_A_CPU | ON_LOOPBACK, stdout=log, stderr=log)
@@ -58,8 +59,10 @@ def _vllm(logs):
                 break
             time.sleep(1)
         else:
-            raise RuntimeError(f"vLLM did not start:\n{(logs / 'vllm.log').read_text()[-2000:]}")
+            raise RuntimeError("vLLM did not start.")
         yield f"http://127.0.0.1:{port}/v1"
     finally:
+        if server.poll() is not None:
+            print((logs / "vllm.log").read_text()[-6000:], file=sys.stderr)
         server.terminate()
         server.wait()

@@ -404,3 +404,10 @@ def test_a_server_that_shares_the_gpu_sleeps_through_an_update(vllm_for, weights
             assert log.read_text().split()[-1] == "awake" and logprobs(vllm) == {logprob}
         vllm.clear()
         assert logprobs(vllm) == {-3} and log.read_text().split()[-1] == "awake"
+
+
+def test_a_listener_hears_a_reply_in_pieces_that_add_up_to_it(vllm_for):
+    with serving() as server, vllm_for(server) as vllm:
+        whole = asyncio.run(vllm.sample([1], Sampling(40, 0.6, 1), NO_STOPS, (heard := []).append))
+        stopped = asyncio.run(vllm.sample([1], Sampling(40, 0.6, 1), frozenset({7}), lambda _: None))
+    assert (list(map(len, heard)), len(whole.ids), len(whole.logprobs), len(stopped.ids)) == ([16, 16, 8], 40, 40, 16)

@@ -101,9 +101,9 @@ class Learning:
             "rinr.serving.learner",
             str(self.workspace.run.folder),
         ]
-        with log.open("ab") as output:
+        with log.open("ab") as output:  # in our session, as Linux weighs niceness only within one
             self._process = subprocess.Popen(
-                command, stdin=subprocess.PIPE, stdout=output, stderr=output, start_new_session=True
+                command, stdin=subprocess.PIPE, stdout=output, stderr=output, process_group=0
             )
 
     def abandon(self) -> None:

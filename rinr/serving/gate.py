@@ -1,12 +1,10 @@
 """The regression gate of the workspace: a version against the live one, overall and in each family."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
 
 from rinr.config import Config
 from rinr.scores import Change, by_family, change
-from rinr.serving.models import Models, models_of
+from rinr.serving.models import models_of
 from rinr.serving.records import Gate, Lesson, Release
 from rinr.serving.releases import Releases
 from rinr.serving.workspace import Workspace
@@ -14,23 +12,14 @@ from rinr.wording import percent
 from rinr_core.agent.tools import load_tools
 from rinr_core.harness import Harness
 from rinr_core.journal import Journal
-from rinr_core.models.protocols import Chat
+from rinr_core.models.policies import NamedPolicy
+from rinr_core.records import Trial
 from tasks_harbor.collection import read_collection, stored_splits
 from tasks_harbor.splits import Group, split, tasks_in
 from tasks_harbor.trials import TrialRunner
 from tasks_harbor.vetting import Vetted
 
 FAMILY_ALPHA = 0.1  # one-sided, which four losses and no gain reach
-
-
-@dataclass(frozen=True)
-class _Policy:
-    id: str
-    models: Models
-    weights: Path | None
-
-    def chat(self) -> Chat:
-        return self.models.chat(self.weights)[0]
 
 
 def offer(
@@ -45,14 +34,13 @@ def offer(
     with models_of(
         config, runner.grounds.all_tools(tasks), workspace.folder / f"vllm-gate-{lesson.number if lesson else 0}"
     ) as models:
-        before, after = (
-            runner.run_trials(
-                _Policy(str(side.weights), models, workspace.weights_of(side)),
-                workspace.run.harness(side.harness),
-                tasks,
-            )
-            for side in (live, offered)
-        )
+
+        def trials_of(side: Release) -> list[Trial]:
+            weights = workspace.weights_of(side)
+            policy = NamedPolicy(str(side.weights), lambda: models.chat(weights)[0])
+            return runner.run_trials(policy, workspace.run.harness(side.harness), tasks)
+
+        before, after = trials_of(live), trials_of(offered)
     overall, families = change(groups, before, after), by_family(groups, before, after)
     gate = Gate(against=live.number, overall=overall, families=families, refusal=refusal(overall, families))
     return releases.submit(weights, offered.harness, gate, lesson)

@@ -78,8 +78,8 @@ class Workspace:
             raise NotFound("There is no such conversation.")
         return found[0]
 
-    def conversations(self, since: float = 0) -> list[Conversation]:
-        return list(self.latest_conversations(since))
+    def conversations(self) -> list[Conversation]:
+        return list(self.latest_conversations())
 
     def latest_conversations(self, since: float = 0) -> Iterator[Conversation]:
         """The latest first, and read only as far as they are asked for."""

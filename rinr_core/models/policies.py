@@ -32,7 +32,7 @@ class Engine(Protocol):
 
 
 @dataclass(frozen=True)
-class _Policy:
+class NamedPolicy:
     id: str
     chat: Callable[[], Chat]
 
@@ -58,11 +58,11 @@ class Policies:
         return self.source.adapter if version == START else (self._folder / version).resolve()
 
     def policy(self, version: str) -> Policy:
-        return _Policy(digest(self._base_id, version), partial(self._chat, self.weights(version)))
+        return NamedPolicy(digest(self._base_id, version), partial(self._chat, self.weights(version)))
 
     def policy_in_training(self, weights: Path | None) -> Policy:
         """Its id does not name its weights, so it is for fresh rollouts only."""
-        return _Policy("in training", partial(self._chat, weights))
+        return NamedPolicy("in training", partial(self._chat, weights))
 
     def make_room(self) -> None:
         """Give the sampler's working memory to the trainer."""
